@@ -40,8 +40,10 @@ class GroupRow:
         """Its NCCL operations that the GPU is not known to have finished."""
         self.backlog: deque[tuple[Plan, int, int, int]] = deque(maxlen=MOST_UNCONFIRMED)
         """Calls that were only counted: each one's plan, position, serial and NCCL's number."""
+        self.latest_at = 0
+        """The slot that shows the last of them meanwhile, in case the rank dies in that call."""
         self.last_work: tuple[int, Any] = 0, None
-        """The serial and the Work of the last of them on the host."""
+        """The serial and the Work of the last one on the host."""
         self.batch: list[Slot] | None = None
         """Its operations since coalescing began."""
 
@@ -90,6 +92,7 @@ class Plan:
             0, 0, size_in, size_out, tag, group.number, partner, site.number, name, dtype,
             reduce_op, flags, waiting, layout.PENDING, 0,
         )[16:-8]  # fmt: skip
+        self.unfollowed_fields = self.fields[:-1] + bytes((layout.UNKNOWN_END,))
         self.seal = layout.seal(0, 0, size_in, size_out)
         self.counted_as: tuple[int, ...] = (
             (tag, partner, group.number, name)
@@ -148,6 +151,8 @@ class Tables:
             oldest = self._retired.popleft()
             while oldest.finished:
                 self._release(oldest.finished.pop()[1])
+            if oldest.latest_at:
+                self._release(oldest.latest_at)
             offset = oldest.offset
         else:
             return None
@@ -164,6 +169,25 @@ class Tables:
     def retire_group(self, group: GroupRow) -> None:
         """It stays in the box until its slot is needed."""
         self._retired.append(group)
+
+    def count(self, plan: Plan, seq: int) -> int:
+        """Gives a call whose kind has a tally its position. Returns its serial. Needs no lock."""
+        words, group, counter = self._words, plan.group, plan.counter
+        serial = self.serial = self.serial + 1
+        seal = serial * 31 + seq + plan.seal
+        _pack(self._memory, group.latest_at, serial, seq, plan.unfollowed_fields, seal)
+        group.issued = words[group.word] = seq
+        words[counter] += 1
+        words[counter + 1] = (words[counter + 1] + seq) & SUM_MASK
+        words[TOKEN] += 1
+        return serial
+
+    def prepare_to_count(self, group: GroupRow) -> None:
+        group.latest_at = group.latest_at or self._take_slot()
+
+    def hide_latest(self, group: GroupRow) -> None:
+        if group.latest_at:
+            self._memory[group.latest_at + STATE_BYTE] = layout.VOID
 
     def issue(self, plan: Plan) -> Slot:
         words, group, counter = self._words, plan.group, plan.counter
@@ -184,7 +208,7 @@ class Tables:
         return entry
 
     def record(self, plan: Plan, seq: int, serial: int) -> Slot:
-        offset = self._free.pop() if self._free else self._new_slot()
+        offset = self._take_slot()
         _pack(self._memory, offset, serial, seq, plan.fields, serial * 31 + seq + plan.seal)
         self._words[TOKEN] += 1
         entry = self._open[offset] = Slot()
@@ -253,7 +277,9 @@ class Tables:
         self._memory[offset + STATE_BYTE] = layout.VOID
         self._free.append(offset)
 
-    def _new_slot(self) -> int:
+    def _take_slot(self) -> int:
+        if self._free:
+            return self._free.pop()
         used = self._words[layout.OPERATIONS_USED]
         if used < layout.MAX_OPERATIONS:
             self._words[layout.OPERATIONS_USED] = used + 1

@@ -6,7 +6,7 @@ import _thread
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from ..box import layout
-from ..box.layout import ASYNC, AWAITED, SUM_MASK, TOKEN
+from ..box.layout import ASYNC, AWAITED
 from ..box.tables import Tables
 from ..checks.violations import Violations
 from ..gpu.side import GpuSide
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from .calls import Operator
 
 _SAMPLE_CONTEXTS_EVERY = 1024
+HURRIED, TOO_MANY_TO_MARK = 100, 600
+"""Operations in one tick."""
 
 
 class Journal:
@@ -48,6 +50,8 @@ class Journal:
         self.in_call = 0
         self.hurried = False
         """Operations come so fast that only some are timed, and most are only counted."""
+        self.hurry_from = HURRIED
+        """The serial beyond which they do, unless a tick comes first."""
         self.marks_all = True
         """They leave time to mark each on the GPU."""
         self.counting = False
@@ -87,21 +91,17 @@ class Journal:
 
         Returns its serial, or 0 if it needs `begin`. The hot path, where each step is felt.
         """
-        group, words, counter = plan.group, self.words, plan.counter
-        seq = group.issued + 1
-        if not (
-            plan.can_be_late and counter and seq % BURST_EVERY >= BURST and group.batch is None
-        ):
+        group = plan.group
+        number, seq = group.counter(), group.issued + 1
+        if not (plan.can_be_late and group.latest_at) or seq % BURST_EVERY < BURST:
             return 0
-        if self.races or (self.counting and group.counter() != group.counted):
+        if group.batch is not None or (number != group.counted and self.counting):
             return 0
-        serial = self.tables.serial = self.tables.serial + 1
-        group.issued = words[group.word] = seq
-        group.counted += 1
-        group.backlog.append((plan, seq, serial, group.nccl_counter() + 1))
-        words[counter] += 1
-        words[counter + 1] = (words[counter + 1] + seq) & SUM_MASK
-        words[TOKEN] += 1
+        serial = self.tables.count(plan, seq)
+        group.counted = number + 1
+        if group.nccl_counter is not group.counter:
+            number = group.nccl_counter()
+        group.backlog.append((plan, seq, serial, number + 1))
         if self.marks_all and plan.on_our_gpu and self.gpu.marks is not None:
             self.gpu.marks.before(serial)
         return serial
@@ -129,6 +129,9 @@ class Journal:
                 self.note_unseen_calls(plan.group)
                 entry = self.tables.issue(plan)
             self.in_call += 1
+            self.hurried |= entry.serial > self.hurry_from
+            if self.hurried and plan.can_be_late:
+                self.tables.prepare_to_count(plan.group)
         # Without the lock: a stuck GPU can block any call that queues work on it.
         if self.on_call is not None:
             self.on_call(call, args, plan)
@@ -209,6 +212,7 @@ class Journal:
         """Gives the calls that were only counted their records."""
         waited_serial, work = group.last_work
         group.last_work = 0, None
+        self.tables.hide_latest(group)
         while group.backlog:
             plan, seq, serial, nccl_seq = group.backlog.popleft()
             entry = self.tables.record(plan, seq, serial)
@@ -272,6 +276,7 @@ class Journal:
         elif key is not None:
             self.plans.remember(key, plan)
         entry = self.tables.issue(plan)
+        plan.can_be_late &= bool(plan.counter) and self.races is None
         inputs, outputs = call.tensors(args)
         entry.suspicion = self.violations.inspect(call, entry, inputs, outputs)
         if device_type == "cuda" and self._contexts is not None and (inputs or outputs):

@@ -68,7 +68,11 @@ class Plans:
         except RuntimeError:
             return None
         in_backward = self._backward_id() != -1
-        key = [
+        site = self._sites.known(caller, self._waiting_frame() if in_backward else None)
+        if site is None:
+            return None
+        return (
+            site,
             call,
             group_name,
             tensor.nbytes,
@@ -78,9 +82,7 @@ class Plans:
             call.reduce_op_at and self._reduce_op(args[call.reduce_op_at], caller),
             args[call.options],
             in_backward,
-        ]
-        self._sites.extend_key(key, caller, self._waiting_frame() if in_backward else None)
-        return tuple(key)
+        )
 
     def method_key(self, call: Operator) -> Callable[[Any, Any], tuple[Any, ...] | None]:
         """What gives the key of a call of the group's method, to the wrapper of that method.
@@ -89,38 +91,40 @@ class Plans:
         """
         takes_list, count, has_root = call.takes_list, call.group_at + 1, call.partner_at
         reduces, may_block, reduce_ops = call.reduce_op_at, call.async_at, self._reduce_ops
-        plain, modes, callers = (
-            internals.PLAIN_TENSORS,
-            internals.dispatch_modes,
-            internals.CALLING_CODES,
-        )
-        frame_at, handled, extend_key = sys._getframe, sys.exc_info, self._sites.extend_key
+        plain, modes = internals.PLAIN_TENSORS, internals.dispatch_modes
+        callers = internals.REDUCING_CODES if reduces else internals.CALLING_CODES
+        frame_at, handled, site_at = sys._getframe, sys.exc_info, self._sites.known
 
         def key_of(group: Any, given: Any) -> tuple[Any, ...] | None:
             caller = frame_at(2)
-            code = id(caller.f_code)
-            if len(given) != count or code not in callers or self.captures:
+            if len(given) != count or id(caller.f_code) not in callers or self.captures:
                 return None
-            tensor, options = given[0][0] if takes_list else given[0], given[-1]
+            tensor = given[0][0] if takes_list else given[0]
             if type(tensor) not in plain or tensor.is_sparse or modes() or handled()[1]:
                 return None
-            backward = self.backward_frame
-            key = [
-                code,
+            if reduces:  # The caller's arguments are cheaper to read than its options.
+                arguments = caller.f_locals
+                manner = reduce_ops.get(id(arguments["op"])) or self._reduce_op(given[-1], None)
+                blocks = not arguments["async_op"]
+            else:
+                manner = given[-1].rootRank if has_root else 0
+                blocks = bool(may_block and not given[-1].asyncOp)
+            in_backward = self.backward_frame and self._backward_id() != -1
+            site = site_at(caller, self._waiting_frame() if in_backward else None)
+            if site is None:
+                return None
+            return (
+                site,
                 id(group),
                 tensor.nbytes,
                 tensor.dtype,
                 tensor.get_device(),
                 tensor.is_contiguous(),
                 takes_list or (type(given[1]) in plain and given[1].nbytes),
-                may_block and options.asyncOp,
-                has_root and options.rootRank,
-                reduces
-                and (reduce_ops.get(id(caller.f_locals["op"])) or self._reduce_op(options, None)),
-                backward and self._backward_id() != -1,
-            ]
-            extend_key(key, caller.f_back, backward and self._waiting_frame())
-            return tuple(key)
+                manner,
+                blocks,
+                in_backward,
+            )
 
         return key_of
 
@@ -173,8 +177,7 @@ class Plans:
     def remember(self, key: tuple[Any, ...], plan: Plan) -> None:
         if len(self.known) >= _MOST_PLANS:
             self.known.clear()
-        if plan.site.number:  # Only then are the code ids in the key sure to stay valid.
-            self.known[key] = plan
+        self.known[key] = plan
 
     def _note_exception_in_flight(self) -> bool:
         """`finally: dist.barrier()` hangs before the exception that led there is printed."""

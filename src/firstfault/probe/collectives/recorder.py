@@ -14,7 +14,7 @@ from ..hooks.safety import attempt
 from ..torch_api import dynamo, internals
 from ..values.watch import Values
 from .graphs import Graphs
-from .journal import Journal
+from .journal import HURRIED, TOO_MANY_TO_MARK, Journal
 from .routes import Routes
 from .ticker import Ticker
 from .waiting import Waiting
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 _STUCK_TICKS = 5
 _LAST_POLL_S, _LAST_POLLS = 0.02, 12
-_HURRIED, _TOO_MANY_TO_MARK = 100, 600
-"""Operations in one tick."""
 
 
 class Recorder:
@@ -127,9 +125,9 @@ class Recorder:
         serial = self.journal.tables.serial
         self._quiet_ticks = self._quiet_ticks + 1 if serial == self._ticked_at else 0
         if not self._quiet_ticks:
-            self.journal.hurried = serial - self._ticked_at > _HURRIED
-            self.journal.marks_all = serial - self._ticked_at <= _TOO_MANY_TO_MARK
-        self._ticked_at = serial
+            self.journal.hurried = serial - self._ticked_at > HURRIED
+            self.journal.marks_all = serial - self._ticked_at <= TOO_MANY_TO_MARK
+        self._ticked_at, self.journal.hurry_from = serial, serial + HURRIED
         self._poll(self._quiet_ticks)
 
     def _write_backlogs(self, everything: bool) -> None:

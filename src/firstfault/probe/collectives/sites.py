@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Iterator
 
 from ..box import frames, layout
@@ -17,7 +16,9 @@ _USER_FRAMES = 2
 # Enough to reach the framework's call that the user made, which lies outermost.
 _LIBRARY_FRAMES = 64
 _MOST_SITES = 8192
-_MOST_CODES = 50_000
+_MOST_BRANCHES = 100_000
+_END = -2
+"""In place of an instruction, where the stack ends."""
 # The innermost match wins.
 ISSUERS = (
     ("/torch/nn/parallel/distributed.py", "DDP"),
@@ -47,56 +48,56 @@ class Site:
 class Sites:
     def __init__(self, box: BlackBox) -> None:
         self._box = box
-        self._sites: dict[tuple[int, ...], Site] = {}
+        self._places: dict[int, Any] = {}
+        """A tree that branches on each frame's instruction and code, and ends in sites."""
         self._unknown = Site(0, [], "")
         # Hashing a code object is slow, so its id stands for it, and `_codes` keeps the id valid.
         self._codes: dict[int, CodeType] = {}
-        self._user_codes: set[int] = set()
         self._frame_numbers: dict[tuple[Any, ...], int] = {}
-        self._written = 0
+        self._made = self._written = self._branches = 0
 
-    def extend_key(
-        self, key: list[Any], frame: FrameType | None, backward: FrameType | None
-    ) -> None:
-        """Add the places from `frame` up to the user's code. The stack goes on at `backward`."""
-        user_codes, wanted = self._user_codes, _USER_FRAMES
-        while True:
-            while frame is not None:
-                code = id(frame.f_code)
-                key += (code, frame.f_lasti)
-                if code in user_codes:
-                    wanted -= 1
-                    if not wanted:
-                        return
+    def known(self, frame: FrameType | None, backward: FrameType | None) -> Site | None:
+        """The site of the call that `frame` is making. The stack goes on at `backward`."""
+        node: Any = self._places
+        try:
+            while type(node) is dict:
+                if frame is None:
+                    if backward is None:
+                        return node[_END]  # type: ignore[no-any-return]
+                    frame, backward = backward, None
+                node = node[frame.f_lasti][id(frame.f_code)]
                 frame = frame.f_back
-            if backward is None:
-                return
-            frame, backward = backward, None
+        except KeyError:
+            return None
+        return node  # type: ignore[no-any-return]
 
     def find(self, frame: FrameType | None, backward: FrameType | None) -> Site:
-        """The site of the call that `frame` is making."""
-        key: list[int] = []
-        self.extend_key(key, frame, backward)
-        site = self._sites.get(tuple(key))
-        if site is not None:
-            return site
-        if len(self._sites) >= _MOST_SITES or len(self._codes) >= _MOST_CODES:
-            return self._unknown
+        site = self.known(frame, backward)
+        if site is not None or self._made >= _MOST_SITES or self._branches >= _MOST_BRANCHES:
+            return site or self._unknown
+        path: list[FrameType] = []
+        steps: list[int] = []
+        wanted = _USER_FRAMES
         for each in _outwards(frame, backward):
-            if id(each.f_code) not in self._codes:
-                self._codes[id(each.f_code)] = each.f_code
-                if not frames.is_library(each.f_code.co_filename):
-                    self._user_codes.add(id(each.f_code))
-        key.clear()
-        self.extend_key(key, frame, backward)
-        return self._sites.get(tuple(key)) or self._add(tuple(key), frame, backward)
+            path.append(each)
+            steps += each.f_lasti, id(each.f_code)
+            self._codes[id(each.f_code)] = each.f_code
+            wanted -= not frames.is_library(each.f_code.co_filename)
+            if not wanted:
+                break
+        else:
+            steps.append(_END)
+        node, site = self._places, self._make(path)
+        for step in steps[:-1]:
+            self._branches += step not in node
+            node = node.setdefault(step, {})
+        node[steps[-1]] = site
+        return site
 
-    def _add(
-        self, key: tuple[int, ...], frame: FrameType | None, backward: FrameType | None
-    ) -> Site:
+    def _make(self, path: list[FrameType]) -> Site:
         inner_first = [
             frames.describe(each.f_code, each.f_lineno)
-            for each in islice(_outwards(frame, backward), len(key) // 2)
+            for each in path
             if frames.OWN_DIR not in each.f_code.co_filename
         ]
         issuer = _issuer([each[1] for each in inner_first])
@@ -106,8 +107,8 @@ class Sites:
             for each in inner_first
             if not frames.is_library(each[1]) or next(library_budget, None) is not None
         ][::-1]
-        site = self._sites[key] = Site(self._write(stack, issuer), stack, issuer)
-        return site
+        self._made += 1
+        return Site(self._write(stack, issuer), stack, issuer)
 
     def _write(self, stack: list[list[Any]], issuer: str) -> int:
         """The site's number, or 0 when the box has no room left."""

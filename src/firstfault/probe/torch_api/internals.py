@@ -39,10 +39,8 @@ def _codes_of(*names: str) -> set[int]:
 
 REDUCING_CODES = _codes_of("all_reduce", "reduce", "reduce_scatter_tensor", "reduce_scatter_single")
 """The functions whose `op` is the reduce op of the operator that they call."""
-CALLING_CODES = REDUCING_CODES | _codes_of(
-    "broadcast", "all_gather_into_tensor", "all_gather_single"
-)
-"""Those that pass a group's method one tensor, or two, and options that they made themselves."""
+CALLING_CODES = _codes_of("broadcast", "all_gather_into_tensor", "all_gather_single")
+"""The others that pass a group's method one tensor, or two, and options of their own making."""
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 dispatch_modes = _C._len_torch_dispatch_stack
 
@@ -167,7 +165,7 @@ def describe_group(group: Any) -> GroupFacts:
     found = {name: group._get_backend(torch.device(device)) for name, device in known.items()}
     counters = [backend._get_sequence_number_for_group for backend in found.values()]
     nccl = found.get("nccl") or found.get("nccl-legacy")
-    counter = counters[0] if len(counters) == 1 else lambda: sum(each() for each in counters)
+    counter = counters[0] if len(counters) == 1 else lambda: sum([each() for each in counters])
     description = getattr(group, "group_desc", "")
     return GroupFacts(
         world.pg_names[group],
@@ -177,7 +175,7 @@ def describe_group(group: Any) -> GroupFacts:
         backends,
         getattr(nccl, "uid", None),
         counter if backends and {*backends.values()} <= _COUNTING_BACKENDS else None,
-        nccl and nccl._get_sequence_number_for_group,
+        nccl and (counter if len(counters) == 1 else nccl._get_sequence_number_for_group),
     )
 
 
