@@ -118,6 +118,12 @@ class Processes:
             return is_clean(self.exits[process])
         return self.all_failures_listed and is_rank(process)
 
+    def has_left(self, process: Process) -> bool:
+        """Of its own accord. Once its peers fail, the launcher may end it on its way out."""
+        was_ended = process in self.exits and self.exits[process].by_launcher
+        was_leaving = any(self.has_reached(process, kind) for kind in ("destroyed", "exiting"))
+        return self.ran_to_its_end(process) or (was_ended and was_leaving)
+
     def stack(self, process: Process) -> Stack | None:
         """The thread that tells most about a process."""
         return self._leading.get(process)

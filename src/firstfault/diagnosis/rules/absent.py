@@ -100,7 +100,7 @@ def _absent(
     victims = graph.held_up_by(roots)
     direct = {p for m in {m for root in roots for m in graph.awaited_in[root]} for p in m.waiters}
     cause: CauseId = "rendezvous" if graph.telling_wait(nearest).is_rendezvous else "rank-absent"
-    if graph.only_lost_peers and not processes.ran_to_its_end(lead):
+    if graph.only_lost_peers and not processes.has_left(lead):
         cause = "peer-lost"
     is_shown = standing == Standing.SHOWN_WAIT
     is_majority = is_shown and len(roots) > len(victims) > 0 and not case.progress.living
@@ -143,4 +143,4 @@ def _restart(case: Case, process: Process) -> Restart | None:
     state = case.processes.states.get(process)
     if case.progress.is_frozen(process) and not (state and state.state == "stopped"):
         return "avoid-hosts"
-    return "fix-first" if case.processes.ran_to_its_end(process) else None
+    return "fix-first" if case.processes.has_left(process) else None

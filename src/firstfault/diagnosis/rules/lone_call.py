@@ -25,7 +25,7 @@ def find(case: Case) -> Iterator[LoneCall]:
 
 def _has_finished(case: Case, process: Process) -> bool:
     processes = case.processes
-    return processes.ran_to_its_end(process) or processes.activity(process).means in LEAVING
+    return processes.has_left(process) or processes.activity(process).means in LEAVING
 
 
 def _call(case: Case, meeting: Meeting) -> paths.Call:

@@ -66,7 +66,8 @@ def _failure_to_arrive(fault: Absent, case: Case) -> str:
         return "went away, and the input does not show why"
     if wait.lock:
         return f"{agree(roots, 'holds', 'hold')} the lock that others wait for"
-    left = "exited early, and " if case.processes.ran_to_its_end(fault.lead) else ""
+    went = "exited" if case.processes.ran_to_its_end(fault.lead) else "left"
+    left = f"{went} early, and " if case.processes.has_left(fault.lead) else ""
     is_coming = fault.lead in case.progress.living and case.progress.any_busy(case.graph.roots)
     is_coming |= case.progress.a_thread_may_yet_act and bool(case.progress.free_threads(fault.lead))
     is_coming &= not case.is_over
@@ -106,6 +107,11 @@ def _whereabouts(fault: Absent, case: Case) -> Iterator[tuple[Line, list[Cite]]]
     elif state or stack:
         frames, cites = stack.frames if stack else (), [f.cite for f in (state, stack) if f]
         yield Line(f"{name} {_doing(case, lead)}{at_in(frames)}", frames, host), cites
+    elif processes.has_left(lead):
+        stages = processes.milestones[lead]
+        how = "run to its end" if "exiting" in stages else "called destroy_process_group()"
+        last = stages.get("exiting") or stages["destroyed"]
+        yield Line(f"{name} had {how} when the launcher ended it", hosts=host), [last.cite]
     elif lead not in processes.directory.ranks:
         yield Line(f"nothing from {who(case, fault.culprits)} is in the input"), []
     elif lead not in case.collectives.timelines:
@@ -209,7 +215,7 @@ def _step_for_state(fault: Absent, case: Case) -> str:
         )
     if processes.ran_to_its_end(lead) and fault.exit_call:
         return "Let all ranks stop together: share the decision with an all_reduce or a broadcast."
-    if processes.ran_to_its_end(lead) or means in LEAVING:
+    if processes.has_left(lead) or means in LEAVING:
         return (
             f"Find out why {name} finishes before its peers: fewer batches, or a `break` or "
             "`return` that only it takes. Every rank must take the same number of steps and make "

@@ -167,7 +167,9 @@ def _how_it_was_found(fault: Crash, case: Case) -> Iterator[str | Line]:
                 yield Line(began, original.frames)
         if sign.match is None and gist(sign.outer.text) not in (gist(sign.event.text), ""):
             yield f"it ended as {gist(sign.outer.text)}"
-        if (sign.outer.handled and sign.outer.exception) or sign.outer.in_thread:
+        if sign.outer.in_flight:
+            yield "it was still cleaning up after that error; nothing else explains the failure"
+        elif (sign.outer.handled and sign.outer.exception) or sign.outer.in_thread:
             how = "in a background thread" if sign.outer.in_thread else "caught and logged"
             yield f"the error was {how}; nothing else explains the failure"
     elif isinstance(sign, Exit) and fault.cause == "python-exception" and not sign.frames:

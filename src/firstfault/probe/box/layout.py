@@ -59,7 +59,7 @@ EXCEPTION = (4 * KIB, 48 * KIB)
 THREAD_EXCEPTION = (52 * KIB, 24 * KIB)
 EXIT_CALL = (76 * KIB, 12 * KIB)
 VIOLATIONS = (88 * KIB, 20 * KIB)
-EXCEPTION_IN_FLIGHT = (108 * KIB, 12 * KIB)  # That of the latest operation with IN_HANDLER.
+EXCEPTION_IN_FLIGHT = (108 * KIB, 12 * KIB)  # At the latest IN_HANDLER operation, or destroy.
 CONTEXTS = (120 * KIB, 24 * KIB)
 
 # Each group has three words (issued, finished, whether calls may pass unseen) and then a slate.

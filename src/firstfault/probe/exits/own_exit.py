@@ -50,9 +50,11 @@ class OwnExit:
     def note_unwinding(self) -> None:
         """Keep the exception in flight, since `finally: destroy_process_group()` can hang."""
         error = sys.exc_info()[1]
+        in_flight = None
         if isinstance(error, Exception):
-            self._unwinding = True
+            self._unwinding, in_flight = True, summarize(error)
             self._note_exception(error, fatal=True)
+        self._box.write(layout.EXCEPTION_IN_FLIGHT, in_flight)
 
     def unwinding_went_on(self) -> None:
         """The job may yet handle that exception. If not, we will see it again."""

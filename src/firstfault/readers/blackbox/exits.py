@@ -63,11 +63,13 @@ def read_exits(image: Image) -> Evidence:
     if in_thread := image.slate(layout.THREAD_EXCEPTION, _Exception):
         events.append(msgspec.structs.replace(_event(image, in_thread), in_thread=True))
     in_flight = None if exception else image.slate(layout.EXCEPTION_IN_FLIGHT, _Exception)
-    if in_flight and waits_in_a_handler(image):
+    ending = _exit(image, code, call, failed=exception is not None)
+    is_cleaning_up = image.header[layout.DESTROYED_US] and not image.header[layout.ENDING_US]
+    was_cut_short = is_cleaning_up and ending and ending.by_launcher
+    if in_flight and (was_cut_short or waits_in_a_handler(image)):
         event = _event(image, in_flight)
         events.append(msgspec.structs.replace(event, handled=True, in_flight=True))
     exit_code = code if code is not None and code >= 0 else call.code if call else 0
-    ending = _exit(image, code, call, failed=exception is not None)
     return Evidence(
         events=tuple(events),
         exits=(ending,) if ending else (),
