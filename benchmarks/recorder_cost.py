@@ -1,6 +1,6 @@
 """What the in-rank recorder costs, beside the plain job and TORCH_DISTRIBUTED_DEBUG=DETAIL.
 
-    python benchmarks/recorder_cost.py [ROUNDS]
+    python benchmarks/recorder_cost.py [ROUNDS [WORKLOAD ...]]
 
 One rank, on NCCL where there is a GPU and on Gloo otherwise. The variants are live processes that
 take turns, so that all of them meet the same machine. Each figure is the median of its turns.
@@ -17,6 +17,7 @@ WORKLOADS = (
     "all_reduce",
     "async all_reduce",
     "overlapped add",
+    "paced all_reduce",
     "backward",
     "host-bound step",
     "DDP step",
@@ -25,16 +26,22 @@ WORKLOADS = (
     "host-bound, hooked",
 )
 """The last two come after DDP, whose calls from C++ keep the recorder on its slower route."""
+SETTLE_S, TIMED_S = 0.25, 0.1
+"""A turn is timed only once the recorder has noticed its pace."""
+PAUSE_S = 0.004
 
 
 def make_workload(name, device):
-    """(one repetition, how many make a turn)"""
+    """One repetition."""
     import torch
     import torch.distributed as dist
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
 
+    if name.startswith("host-bound"):
+        return make_decoding_step(device)
+    if name in ("DDP step", "FSDP2 step"):
+        return make_training_step(name, device)
     small, other = torch.ones(4, device=device), torch.ones(4, device=device)
+    weight = torch.ones(4, device=device, requires_grad=True)
 
     def overlapped():
         work = dist.all_reduce(small, async_op=True)
@@ -42,17 +49,23 @@ def make_workload(name, device):
             other.add_(1)
         work.wait()
 
-    if name.startswith("host-bound"):
-        return make_decoding_step(device), 4
-    if name.startswith("all_reduce"):
-        return lambda: dist.all_reduce(small), 400
-    if name == "async all_reduce":
-        return lambda: dist.all_reduce(small, async_op=True).wait(), 400
-    if name == "overlapped add":
-        return overlapped, 100
-    if name == "backward":
-        weight = torch.ones(4, device=device, requires_grad=True)
-        return lambda: weight.sum().backward(), 200
+    def paced():
+        dist.all_reduce(small)
+        repeat_for(PAUSE_S, int)
+
+    return {
+        "all_reduce": lambda: dist.all_reduce(small),
+        "async all_reduce": lambda: dist.all_reduce(small, async_op=True).wait(),
+        "overlapped add": overlapped,
+        "paced all_reduce": paced,
+        "backward": lambda: weight.sum().backward(),
+    }[name.removesuffix(", hooked")]
+
+
+def make_training_step(name, device):
+    import torch
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
 
     width, batch = (1024, (16, 1024)) if device == "cuda" else (256, (4, 128))
     layers = [torch.nn.TransformerEncoderLayer(width, 8, 4 * width) for _ in range(12)]
@@ -72,7 +85,7 @@ def make_workload(name, device):
         optimizer.step()
         optimizer.zero_grad()
 
-    return step, 2 if device == "cuda" else 1
+    return step
 
 
 def make_decoding_step(device):
@@ -96,6 +109,15 @@ def make_decoding_step(device):
     return step
 
 
+def repeat_for(seconds, repeat):
+    """How often it was repeated."""
+    count, until = 0, time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        repeat()
+        count += 1
+    return count
+
+
 def serve():
     """A variant's process: for each workload named on standard input, print one turn's time."""
     import torch
@@ -110,11 +132,10 @@ def serve():
         name = line.strip()
         if name not in workloads:
             workloads[name] = make_workload(name, device)
-        repeat, count = workloads[name]
+        repeat_for(SETTLE_S, workloads[name])
         drain()
         start = time.perf_counter()
-        for _ in range(count):
-            repeat()
+        count = repeat_for(TIMED_S, workloads[name])
         drain()
         print("seconds", (time.perf_counter() - start) / count, flush=True)
     dist.destroy_process_group()
@@ -130,7 +151,7 @@ def take_turn(process, workload):
     return next((float(line.split()[1]) for line in replies), None)
 
 
-def compare(rounds, boxes):
+def compare(rounds, workloads, boxes):
     from firstfault.probe.launch import job_environment
 
     base = {**os.environ, "RANK": "0", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -144,9 +165,9 @@ def compare(rounds, boxes):
     command = [sys.executable, __file__, "serve"]
     processes = [subprocess.Popen(command, env=e, text=True, **pipes) for e in variants.values()]
     print(f"{'microseconds':18}" + "".join(f"{name:>22}" for name in variants))
-    for workload in WORKLOADS:
-        turns = [[take_turn(each, workload) for each in processes] for _ in range(rounds + 2)]
-        columns = list(zip(*turns[2:], strict=True))
+    for workload in workloads:
+        turns = [[take_turn(each, workload) for each in processes] for _ in range(rounds + 1)]
+        columns = list(zip(*turns[1:], strict=True))
         plain = statistics.median(columns[0])
         cells = []
         for times in columns:
@@ -161,5 +182,5 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["serve"]:
         serve()
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(int(sys.argv[1]) if sys.argv[1:] else 21, folder)
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            compare(int(sys.argv[1]) if sys.argv[1:] else 11, sys.argv[2:] or WORKLOADS, folder)
