@@ -26,7 +26,7 @@ WORKLOADS = (
     "host-bound, hooked",
 )
 """The last two come after DDP, whose calls from C++ keep the recorder on its slower route."""
-SETTLE_S, TIMED_S = 0.25, 0.1
+SETTLE_S, TIMED_S = 0.42, 0.1
 """A turn is timed only once the recorder has noticed its pace."""
 PAUSE_S = 0.004
 

@@ -41,6 +41,24 @@ def test_every_call_keeps_its_position_and_its_tally_and_some_are_timed(tmp_path
     assert all(0 < span.duration_s < 60 for span in spans)
 
 
+def test_one_helper_keeps_its_callers_and_its_reduce_ops_apart(tmp_path):
+    (view,) = run(tmp_path, "one_helper")[2].groups
+    counts = {}
+    for tally in view.tallies:
+        outer, inner = tally.first.frames[:2]
+        if inner.function == "reduce":
+            counts["second caller" in outer.code, tally.first.reduce_op] = tally.count
+    assert counts == {(False, "sum"): 2999, (False, "product"): 1, (True, "sum"): 1000}
+
+
+def test_a_killed_rank_shows_its_last_call_and_its_tallies_up_to_a_recent_one(tmp_path):
+    calls = int(python(tmp_path, JOBS / "hurried.py", "killed", RANK=0).stdout)
+    (timeline,) = by_rank(tmp_path)[0].timelines
+    (view,), last = timeline.groups, timeline.operations[-1]
+    assert (view.issued, last.seq, last.name) == (calls, calls, "broadcast")
+    assert calls - 1024 < sum(tally.count for tally in view.tallies) <= calls
+
+
 def test_a_call_from_native_code_takes_its_position_and_brings_the_hook_back(tmp_path):
     calls, is_wrapped, timeline = run(tmp_path, "from_native_code")
     (view,) = timeline.groups

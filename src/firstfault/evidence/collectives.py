@@ -84,7 +84,7 @@ class GroupView(Fact, frozen=True):
     finished: int | None = None
     """The position of the last collective that it finished; 0 for none."""
     tallies: tuple[Tally, ...] = ()
-    """Either complete or empty."""
+    """Of every position up to some recent one, or empty."""
     transfers: tuple[tuple[str, int, int, int], ...] = ()
     """(`send` or `recv`, peer, tag, how many this rank has issued); peer -1 is anyone."""
     replayed: bool = False

@@ -1,5 +1,7 @@
 """Calls in quick succession, which the recorder takes by its fast route. It prints the route."""
 
+import os
+import signal
 import sys
 import time
 
@@ -18,6 +20,10 @@ CALLS = (
 )
 
 
+def reduce(op):
+    dist.all_reduce(x, op)
+
+
 def is_wrapped():
     return hasattr(dist.ProcessGroup.allreduce, "__wrapped__")
 
@@ -31,6 +37,16 @@ while time.monotonic() < until:
 if sys.argv[1] == "from_native_code":
     functional.all_reduce(x, "sum", dist.group.WORLD).tolist()
     calls += 1
+if sys.argv[1] == "one_helper":
+    for step in range(3000):
+        reduce(dist.ReduceOp.PRODUCT if step == 2000 else dist.ReduceOp.SUM)
+        if step % 3 == 0:
+            reduce(dist.ReduceOp.SUM)  # the second caller
+if sys.argv[1] == "killed":
+    for _ in range(more := 1524 - calls % 1024):
+        dist.broadcast(x, 0)
+    print(calls + more, flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
 for _ in range(3):
     dist.all_reduce(x, dist.ReduceOp.MIN)
 print(calls + 3, is_wrapped(), x.tolist())

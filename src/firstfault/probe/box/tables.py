@@ -32,20 +32,25 @@ class GroupRow:
         self.is_destroyed = False
         self.counter: Callable[[], int] = int
         """torch's own count of the group's calls, on all of its backends."""
-        self.counted = 0
-        """What that count was after the last call that we saw."""
         self.nccl_counter: Callable[[], int] = int
+        self.counted = self.nccl_counted = 0
+        """What those two were before the untallied calls."""
         self.nccl_id: int | None = None
         self.unconfirmed: deque[Slot] = deque()
         """Its NCCL operations that the GPU is not known to have finished."""
+        self.untallied: deque[tuple[Plan, int, int]] = deque()
+        """Calls that were only counted: each one's plan, position and serial."""
         self.backlog: deque[tuple[Plan, int, int, int]] = deque(maxlen=MOST_UNCONFIRMED)
-        """Calls that were only counted: each one's plan, position, serial and NCCL's number."""
+        """The same once they are tallied, with NCCL's number."""
         self.latest_at = 0
-        """The slot that shows the last of them meanwhile, in case the rank dies in that call."""
+        """The slot that shows the last of them, in case the rank dies or freezes in that call."""
         self.last_work: tuple[int, Any] = 0, None
         """The serial and the Work of the last one on the host."""
         self.batch: list[Slot] | None = None
         """Its operations since coalescing began."""
+
+    def recount(self) -> None:
+        self.counted, self.nccl_counted = self.counter(), self.nccl_counter()
 
     def member(self, group_rank: int) -> int:
         return self.members[group_rank] if 0 <= group_rank < len(self.members) else layout.UNKNOWN
@@ -132,7 +137,7 @@ class Slot:
 
 class Tables:
     def __init__(self, box: BlackBox) -> None:
-        self._box, self._memory, self._words = box, box.memory, box.words
+        self._box, self._memory, self.words = box, box.memory, box.words
         self.serial = 0
         self._open: dict[int, Slot] = {}
         self._free: list[int] = []
@@ -144,7 +149,7 @@ class Tables:
         self, about: dict[str, Any], members: Sequence[int], rank: int
     ) -> GroupRow | None:
         """None if too many groups are alive."""
-        used = self._words[layout.GROUPS_USED]
+        used = self.words[layout.GROUPS_USED]
         if used < layout.MAX_GROUPS:
             offset = layout.GROUPS_AT + used * layout.GROUP_SIZE
         elif self._retired:
@@ -163,54 +168,49 @@ class Tables:
         about = {**about, "id": self._groups_made, "rank": rank}
         if not self._box.write(slate, {**about, "members": runs_of(members)}):
             self._box.write(slate, about)
-        self._words[layout.GROUPS_USED] = min(used + 1, layout.MAX_GROUPS)
+        self.words[layout.GROUPS_USED] = min(used + 1, layout.MAX_GROUPS)
         return GroupRow(self._groups_made, offset, members, rank)
 
     def retire_group(self, group: GroupRow) -> None:
         """It stays in the box until its slot is needed."""
         self._retired.append(group)
 
-    def count(self, plan: Plan, seq: int) -> int:
-        """Gives a call whose kind has a tally its position. Returns its serial. Needs no lock."""
-        words, group, counter = self._words, plan.group, plan.counter
-        serial = self.serial = self.serial + 1
-        seal = serial * 31 + seq + plan.seal
-        _pack(self._memory, group.latest_at, serial, seq, plan.unfollowed_fields, seal)
-        group.issued = words[group.word] = seq
-        words[counter] += 1
-        words[counter + 1] = (words[counter + 1] + seq) & SUM_MASK
-        words[TOKEN] += 1
-        return serial
-
-    def prepare_to_count(self, group: GroupRow) -> None:
+    def reserve_latest(self, group: GroupRow) -> None:
         group.latest_at = group.latest_at or self._take_slot()
+
+    def show_latest(self, plan: Plan, seq: int, serial: int) -> None:
+        seal = serial * 31 + seq + plan.seal
+        _pack(self._memory, plan.group.latest_at, serial, seq, plan.unfollowed_fields, seal)
 
     def hide_latest(self, group: GroupRow) -> None:
         if group.latest_at:
             self._memory[group.latest_at + STATE_BYTE] = layout.VOID
 
     def issue(self, plan: Plan) -> Slot:
-        words, group, counter = self._words, plan.group, plan.counter
+        words, group, counter = self.words, plan.group, plan.counter
         serial = self.serial = self.serial + 1
         if plan.is_transfer:
             counter = counter or self._transfer_counter(plan)
-            seq = words[counter] + 1 if counter else layout.UNKNOWN
-        else:
-            seq = group.issued = group.issued + 1
-        entry = self.record(plan, seq, serial)
-        if not plan.is_transfer:
-            counter = counter or self._tally_counter(plan, entry.offset)
+            entry = self.record(plan, words[counter] + 1 if counter else layout.UNKNOWN, serial)
             if counter:
-                words[counter + 1] = (words[counter + 1] + seq) & SUM_MASK
-            words[group.word] = seq
-        if counter:
-            words[counter] += 1
+                words[counter] += 1
+            return entry
+        seq = group.issued = group.issued + 1
+        entry = self.record(plan, seq, serial)
+        if counter or self._tally_counter(plan, entry.offset):
+            self.tally(plan, seq)
+        words[group.word] = seq
         return entry
+
+    def tally(self, plan: Plan, seq: int) -> None:
+        words, counter = self.words, plan.counter
+        words[counter + 1] = (words[counter + 1] + seq) & SUM_MASK
+        words[counter] += 1
 
     def record(self, plan: Plan, seq: int, serial: int) -> Slot:
         offset = self._take_slot()
         _pack(self._memory, offset, serial, seq, plan.fields, serial * 31 + seq + plan.seal)
-        self._words[TOKEN] += 1
+        self.words[TOKEN] += 1
         entry = self._open[offset] = Slot()
         entry.plan = plan
         entry.offset = offset
@@ -228,12 +228,12 @@ class Tables:
 
     def skip(self, group: GroupRow, count: int) -> None:
         """For collectives that get a position and no record."""
-        group.issued = self._words[group.word] = group.issued + count
-        self._words[TOKEN] += 1
+        group.issued = self.words[group.word] = group.issued + count
+        self.words[TOKEN] += 1
         self.note_gaps(group)
 
     def note_gaps(self, group: GroupRow) -> None:
-        self._words[group.word + 2] = 1
+        self.words[group.word + 2] = 1
 
     def set_waiting(self, entry: Slot, waiting: int) -> None:
         if entry.open:
@@ -244,7 +244,7 @@ class Tables:
             return
         entry.open = False
         entry.future = entry.work = None
-        group, words = entry.plan.group, self._words
+        group, words = entry.plan.group, self.words
         del self._open[entry.offset]
         self._memory[entry.offset + STATE_BYTE] = state
         if state == DONE and not entry.plan.is_transfer and entry.seq > words[group.word + 1]:
@@ -255,11 +255,11 @@ class Tables:
             self._release(heappop(group.finished)[1])
 
     def last_finished(self, group: GroupRow) -> int:
-        return int(self._words[group.word + 1])
+        return int(self.words[group.word + 1])
 
     def withdraw(self, entry: Slot) -> None:
         """torch refused the call, so it takes no position."""
-        plan, words = entry.plan, self._words
+        plan, words = entry.plan, self.words
         if not entry.open or not (plan.is_transfer or entry.seq == plan.group.issued):
             self.finish(entry, layout.FAILED)
             return
@@ -280,9 +280,9 @@ class Tables:
     def _take_slot(self) -> int:
         if self._free:
             return self._free.pop()
-        used = self._words[layout.OPERATIONS_USED]
+        used = self.words[layout.OPERATIONS_USED]
         if used < layout.MAX_OPERATIONS:
-            self._words[layout.OPERATIONS_USED] = used + 1
+            self.words[layout.OPERATIONS_USED] = used + 1
             return layout.OPERATIONS_AT + used * _OPERATION_SIZE
         # More are open than a GPU can queue, so the oldest has most likely finished unseen.
         oldest = self._open.pop(next(iter(self._open)))
@@ -293,23 +293,23 @@ class Tables:
     def _tally_counter(self, plan: Plan, first: int) -> int:
         record = self._memory[first : first + _OPERATION_SIZE]
         plan.counter = self._counters.get(plan.counted_as, 0)
-        used = self._words[layout.TALLIES_USED]
+        used = self.words[layout.TALLIES_USED]
         if not plan.counter and used < layout.MAX_TALLIES:
             offset = layout.TALLIES_AT + used * layout.TALLY_SIZE
             plan.counter = self._counters[plan.counted_as] = (offset + _OPERATION_SIZE) // 8
-            self._words[layout.TALLIES_USED] = used + 1
-        if plan.counter and not self._words[plan.counter]:
+            self.words[layout.TALLIES_USED] = used + 1
+        if plan.counter and not self.words[plan.counter]:
             self._memory[8 * plan.counter - _OPERATION_SIZE : 8 * plan.counter] = record
         return plan.counter
 
     def _transfer_counter(self, plan: Plan) -> int:
         plan.counter = self._counters.get(plan.counted_as, 0)
-        used = self._words[layout.TRANSFERS_USED]
+        used = self.words[layout.TRANSFERS_USED]
         if not plan.counter and used < layout.MAX_TRANSFERS:
             offset = layout.TRANSFERS_AT + used * layout.TRANSFER.size
             layout.TRANSFER.pack_into(self._memory, offset, 0, *plan.counted_as)
             plan.counter = self._counters[plan.counted_as] = offset // 8
-            self._words[layout.TRANSFERS_USED] = used + 1
+            self.words[layout.TRANSFERS_USED] = used + 1
         return plan.counter
 
 

@@ -220,7 +220,8 @@ class Completion:
         # that one of our pending collectives has means anything.
         blocking = [entry for entry in group.unconfirmed if _awaits_counter(entry)]
         numbers = (*(entry.nccl_seq for entry in blocking), *(call[3] for call in [*group.backlog]))
-        if completed is None or completed in numbers:
+        untallied = range(group.nccl_counted + 1, group.nccl_counted + len(group.untallied) + 1)
+        if completed is None or completed in untallied or completed in numbers:
             for entry in blocking:
                 if completed is None or entry.nccl_seq <= completed:
                     self._tables.finish(entry, UNKNOWN_END if completed is None else DONE)

@@ -26,8 +26,7 @@ class Graphs:
 
     def _capture_started(self, graph: Any, *_args: Any, **_kwargs: Any) -> None:
         journal = self._journal
-        for group in journal.groups.recorded():
-            journal.note_unseen_calls(group)
+        journal.settle_all()
         journal.plans.captures += 1
         journal.in_call += 1  # torch counts what is captured, though it does not run.
         self._contents.pop(id(graph), None)
@@ -40,7 +39,7 @@ class Graphs:
         journal.plans.captures -= 1
         journal.in_call -= 1
         for group in journal.groups.recorded():
-            journal.recount(group)
+            group.recount()
         plans = [plan for plan in journal.captured or () if not plan.is_transfer]
         journal.captured, graph = None, self._capturing()
         if plans and error is None and graph is not None:
@@ -80,7 +79,7 @@ class Graphs:
         journal, entries = self._journal, []
         for plan, count in replayed:
             if not plan.group.is_destroyed:
-                journal.note_unseen_calls(plan.group)
+                journal.settle(plan.group)
                 entries.append(journal.tables.issue_run(plan, count))
         return entries
 

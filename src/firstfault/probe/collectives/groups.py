@@ -65,7 +65,7 @@ class Groups:
         if group is not None:
             group.backends, group.nccl_id = facts.backends, facts.nccl_id
             group.counter, group.nccl_counter = facts.counter or int, facts.nccl_counter or int
-            group.counted = group.counter()
+            group.recount()
         self.uncounted |= facts.counter is None
         return group
 

@@ -12,6 +12,7 @@ from ..checks.violations import Violations
 from ..gpu.side import GpuSide
 from ..hooks.safety import warn
 from ..torch_api import internals
+from .backlog import Backlog
 from .completion import Completion, state_after
 from .groups import Groups
 from .plans import Plans
@@ -27,14 +28,12 @@ if TYPE_CHECKING:
     from .calls import Operator
 
 _SAMPLE_CONTEXTS_EVERY = 1024
-HURRIED, TOO_MANY_TO_MARK = 100, 600
-"""Operations in one tick."""
 
 
 class Journal:
     def __init__(self, box: BlackBox, contexts: Contexts | None) -> None:
         self.active = False
-        self.words = box.words
+        self._words = box.words
         # Reentrant, because a signal handler may issue a collective while we record another.
         self.lock = _thread.RLock()
         self.gpu = GpuSide(box)
@@ -42,20 +41,13 @@ class Journal:
         self.groups = Groups(self.tables)
         self.plans = Plans(box, self.gpu)
         self.completion = Completion(self.tables, self.gpu)
+        self.backlog = Backlog(self.tables, self.completion, self.gpu)
         self.stopwatch = Stopwatch(box, self.gpu, self.lock)
         self.violations = Violations(box)
         self.races: Races | None = None
         self.on_call: Callable[[Operator, Sequence[Any], Plan], None] | None = None
         """Looks at a call's tensors before torch does."""
         self.in_call = 0
-        self.hurried = False
-        """Operations come so fast that only some are timed, and most are only counted."""
-        self.hurry_from = HURRIED
-        """The serial beyond which they do, unless a tick comes first."""
-        self.marks_all = True
-        """They leave time to mark each on the GPU."""
-        self.counting = False
-        """Calls from C++ may pass unseen, so torch's own count of each group's calls is kept."""
         self.captured: list[Plan] | None = None
         """The collectives of the CUDA graph that is being captured."""
         self._contexts = contexts
@@ -76,35 +68,15 @@ class Journal:
     def give_up(self, error: Exception) -> None:
         """A record with a gap would make this rank look absent, so it is disowned."""
         self.active = False
-        self.words[layout.RECORDING] = 0
+        self._words[layout.RECORDING] = 0
         self.let_go()
         warn("record collectives", error)
 
     def let_go(self) -> None:
         """Drop every torch object, so that the process is torn down as it would be without us."""
-        self.counting = False
+        self.backlog.is_unhooked = False
         self.completion.let_go()
         self.groups.let_go()
-
-    def count(self, plan: Plan) -> int:
-        """In a hurry, a repeated call is only counted: it gets its record if its group falls quiet.
-
-        Returns its serial, or 0 if it needs `begin`. The hot path, where each step is felt.
-        """
-        group = plan.group
-        number, seq = group.counter(), group.issued + 1
-        if not (plan.can_be_late and group.latest_at) or seq % BURST_EVERY < BURST:
-            return 0
-        if group.batch is not None or (number != group.counted and self.counting):
-            return 0
-        serial = self.tables.count(plan, seq)
-        group.counted = number + 1
-        if group.nccl_counter is not group.counter:
-            number = group.nccl_counter()
-        group.backlog.append((plan, seq, serial, number + 1))
-        if self.marks_all and plan.on_our_gpu and self.gpu.marks is not None:
-            self.gpu.marks.before(serial)
-        return serial
 
     def begin(
         self,
@@ -126,18 +98,16 @@ class Journal:
                     return None
                 plan = entry.plan
             else:
-                self.note_unseen_calls(plan.group)
+                self.settle(plan.group)
                 entry = self.tables.issue(plan)
             self.in_call += 1
-            self.hurried |= entry.serial > self.hurry_from
-            if self.hurried and plan.can_be_late:
-                self.tables.prepare_to_count(plan.group)
+            self.backlog.recorded(entry)
         # Without the lock: a stuck GPU can block any call that queues work on it.
         if self.on_call is not None:
             self.on_call(call, args, plan)
         if plan.on_our_gpu and self.gpu.marks is not None:
             self.gpu.marks.before(entry.serial)
-        if not self.hurried or entry.seq % BURST_EVERY < BURST:
+        if not self.backlog.hurried or entry.seq % BURST_EVERY < BURST:
             entry.is_timed = True
             if plan.waiting == AWAITED and plan.group.batch is None:
                 self.stopwatch.start(entry)
@@ -150,9 +120,9 @@ class Journal:
         group = plan.group
         with self.lock:
             self.in_call -= 1
-            if self.counting:
-                before, group.counted = group.counted, group.counter()
-                plan.can_be_late &= group.counted == before + 1
+            expected = group.counted + 1
+            group.recount()
+            plan.can_be_late &= group.counted in (0, expected)
             if entry.suspicion is not None:
                 self.violations.withdraw(entry.suspicion)
             if entry.serial >= self._next_sample:
@@ -193,14 +163,17 @@ class Journal:
     ) -> None:
         """torch raised. The call has an `entry`, or was only `counted`, or was not recorded."""
         self.in_call -= entry is not None
-        if counted is not None and counted.group.backlog:
-            plan, seq, serial, _ = counted.group.backlog.pop()
-            self.write_backlog(plan.group)
-            entry = self.tables.record(plan, seq, serial)
+        if counted is not None:
+            group = counted.group
+            self.settle(group)
+            if group.backlog and group.backlog[-1][1] == group.issued:
+                plan, seq, serial, _ = group.backlog.pop()
+                self.backlog.write(group)
+                entry = self.tables.record(plan, seq, serial)
         if entry is None:
             return
         self.stopwatch.cancel(entry)
-        self.recount(entry.plan.group)
+        entry.plan.group.recount()
         self.violations.explain_refusal(call, entry, args, error)
         took_part = call.operator == "monitored_barrier_" or "/gloo/" in str(error)
         if took_part or internals.is_transport_error(error):
@@ -208,29 +181,15 @@ class Journal:
         else:
             self.tables.withdraw(entry)
 
-    def write_backlog(self, group: GroupRow) -> None:
-        """Gives the calls that were only counted their records."""
-        waited_serial, work = group.last_work
-        group.last_work = 0, None
-        self.tables.hide_latest(group)
-        while group.backlog:
-            plan, seq, serial, nccl_seq = group.backlog.popleft()
-            entry = self.tables.record(plan, seq, serial)
-            self.completion.track_late(entry, nccl_seq, work if serial == waited_serial else None)
-        self.completion.put_in_order(group)
+    def settle(self, group: GroupRow) -> None:
+        """Call it before anything else takes a position in the group."""
+        if group.untallied or self.backlog.is_unhooked:
+            is_between_calls = not self.in_call and group.batch is None
+            self.plans.from_native_code |= self.backlog.settle(group, is_between_calls)
 
-    def recount(self, group: GroupRow) -> None:
-        if self.counting:
-            group.counted = group.counter()
-
-    def note_unseen_calls(self, group: GroupRow) -> None:
-        """They take their positions, so that this rank does not seem to be behind its peers."""
-        if self.counting and not self.in_call and group.batch is None:
-            unseen = group.counter() - group.counted
-            if unseen > 0:
-                group.counted += unseen
-                self.tables.skip(group, unseen)
-                self.plans.from_native_code = True
+    def settle_all(self) -> None:
+        for group in self.groups.recorded():
+            self.settle(group)
 
     def find_group(self, process_group: Any) -> GroupRow | None:
         try:
@@ -244,7 +203,8 @@ class Journal:
     def refresh_groups(self) -> None:
         for group in self.groups.refresh():
             self.plans.known.clear()
-            self.write_backlog(group)
+            self.settle(group)
+            self.backlog.write(group)
             self.completion.group_destroyed(group)
             self.completion.release_transit()
 
@@ -266,7 +226,7 @@ class Journal:
         group = None if device_type == "meta" else self.find_group(process_group)
         if group is None:
             return None
-        self.note_unseen_calls(group)
+        self.settle(group)
         plan = self.plans.make(call, args, group, device_type, caller)
         if plan.flags & layout.CAPTURED:
             self.tables.note_gaps(group)

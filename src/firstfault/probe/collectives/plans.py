@@ -89,15 +89,17 @@ class Plans:
 
         It trusts that the storage of a line's tensors is as sound as it was the first time.
         """
-        takes_list, count, has_root = call.takes_list, call.group_at + 1, call.partner_at
+        takes_list, has_root = call.takes_list, call.partner_at
         reduces, may_block, reduce_ops = call.reduce_op_at, call.async_at, self._reduce_ops
         plain, modes = internals.PLAIN_TENSORS, internals.dispatch_modes
         callers = internals.REDUCING_CODES if reduces else internals.CALLING_CODES
         frame_at, handled, site_at = sys._getframe, sys.exc_info, self._sites.known
+        past_torch = self._sites.past_torch
 
         def key_of(group: Any, given: Any) -> tuple[Any, ...] | None:
-            caller = frame_at(2)
-            if len(given) != count or id(caller.f_code) not in callers or self.captures:
+            caller: Any = frame_at(2)
+            code = id(caller.f_code)
+            if code not in callers or code not in past_torch or self.captures:
                 return None
             tensor = given[0][0] if takes_list else given[0]
             if type(tensor) not in plain or tensor.is_sparse or modes() or handled()[1]:
@@ -110,7 +112,8 @@ class Plans:
                 manner = given[-1].rootRank if has_root else 0
                 blocks = bool(may_block and not given[-1].asyncOp)
             in_backward = self.backward_frame and self._backward_id() != -1
-            site = site_at(caller, self._waiting_frame() if in_backward else None)
+            waiting = self._waiting_frame() if in_backward else None
+            site = site_at(caller.f_back.f_back, waiting, past_torch[code])
             if site is None:
                 return None
             return (

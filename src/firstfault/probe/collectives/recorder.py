@@ -14,7 +14,7 @@ from ..hooks.safety import attempt
 from ..torch_api import dynamo, internals
 from ..values.watch import Values
 from .graphs import Graphs
-from .journal import HURRIED, TOO_MANY_TO_MARK, Journal
+from .journal import Journal
 from .routes import Routes
 from .ticker import Ticker
 from .waiting import Waiting
@@ -37,7 +37,7 @@ class Recorder:
         self._paused = 0
         self._exiting = False
         self._ticker: Ticker | None = None
-        self._ticked_at, self._quiet_ticks = 0, 0
+        self._quiet_ticks = 0
         self._issued: dict[GroupRow, int] = {}
         if check:
             from ..checks.races import Races
@@ -122,21 +122,19 @@ class Recorder:
 
     def _tick(self) -> None:
         """Notices completions while the job's own threads are stuck or busy elsewhere."""
-        serial = self.journal.tables.serial
-        self._quiet_ticks = self._quiet_ticks + 1 if serial == self._ticked_at else 0
-        if not self._quiet_ticks:
-            self.journal.hurried = serial - self._ticked_at > HURRIED
-            self.journal.marks_all = serial - self._ticked_at <= TOO_MANY_TO_MARK
-        self._ticked_at, self.journal.hurry_from = serial, serial + HURRIED
+        self._quiet_ticks = 0 if self.journal.backlog.tick() else self._quiet_ticks + 1
         self._poll(self._quiet_ticks)
 
     def _write_backlogs(self, everything: bool) -> None:
         """Of the groups that have had no call for a whole tick."""
         before, self._issued = self._issued, {}
         for group in self.journal.groups.recorded():
-            if group.backlog and (everything or before.get(group) == group.issued):
-                self.journal.write_backlog(group)
-            elif group.backlog:
+            if not (group.untallied or group.backlog):
+                continue
+            if everything or before.get(group) == group.issued:
+                self.journal.settle(group)
+                self.journal.backlog.write(group)
+            else:
                 self._issued[group] = group.issued
 
     def _answer_supervisor(self) -> None:
@@ -150,7 +148,6 @@ class Recorder:
         self._write_backlogs(everything)
         if quiet_ticks:
             journal.completion.release_transit()
-            for group in journal.groups.recorded() if journal.counting else ():
-                journal.note_unseen_calls(group)
+            journal.settle_all()
         # An NCCL call may add to the table of counters, which torch reads without a lock.
         journal.completion.poll(not journal.in_call or quiet_ticks >= _STUCK_TICKS)

@@ -45,9 +45,8 @@ class Routes:
     def hook_all(self) -> None:
         """Call it from one of the job's threads, while that holds the lock."""
         journal = self._journal
-        for group in journal.groups.recorded() if journal.counting else ():
-            journal.note_unseen_calls(group)
-        journal.counting = False
+        journal.settle_all()
+        journal.backlog.is_unhooked = False
         while self._wrapped:
             setattr(internals.ProcessGroup, *self._wrapped.popitem())
         for call in self._hooks.keys() - self._registered.keys():
@@ -57,6 +56,7 @@ class Routes:
         below, keyset_id = internals.keys_below_hook(), internals.keyset_id()
         unbox_group = internals.ProcessGroup.unbox
         journal, plans, group_at = self._journal, self._journal.plans, call.group_at
+        count = journal.backlog.count
         kinds: dict[object, tuple[Any, str, bool]] = {}
 
         def hook(keyset: Any, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +70,7 @@ class Routes:
                     group, caller = unbox_group(args[group_at]), sys._getframe().f_back
                     key = plans.key(call, args, group, caller) if kind[2] else None
                     plan = plans.known.get(key)  # type: ignore[arg-type]
-                    late = plan and journal.hurried and journal.count(plan)
+                    late = plan and count(plan)
                     entry = None if late else journal.begin(call, args, group, kind[1], caller, key)
                 except Exception as problem:
                     journal.give_up(problem)
@@ -101,7 +101,9 @@ class Routes:
         elif plan.on_host:
             plan.group.last_work = late, work
         call.streak += 1
-        if call.streak == _QUICK_CALLS or (journal.counting and journal.plans.from_native_code):
+        if call.streak == _QUICK_CALLS or (
+            journal.backlog.is_unhooked and journal.plans.from_native_code
+        ):
             self._choose_route(call, is_quick=monotonic() - call.streak_since < _QUICK_S)
             call.streak, call.streak_since = 0, monotonic()
 
@@ -127,10 +129,10 @@ class Routes:
                 and self._wrapped
                 and not (journal.in_call or self._entering)
             ):
-                if not journal.counting:
-                    journal.counting = True
-                    for group in journal.groups.recorded():
-                        journal.recount(group)
+                for group in journal.groups.recorded():
+                    journal.settle(group)
+                    group.recount()
+                journal.backlog.is_unhooked = True
                 internals.release(self._registered.pop(call))
 
     def _begin(
@@ -184,7 +186,7 @@ class Routes:
         original = getattr(internals.ProcessGroup, name)
         journal, hooked, refused = self._journal, self._registered, self._refused
         known, key_of = journal.plans.known, journal.plans.method_key(call)
-        in_full = self._in_full(call, original)
+        count, in_full = journal.backlog.count, self._in_full(call, original)
 
         # pybind11 knows by the names of the method and of `self` that it is no subclass's override.
         def method(self: Any, *given: Any, **named: Any) -> Any:
@@ -193,7 +195,7 @@ class Routes:
                 try:
                     key = key_of(self, given)
                     plan = known.get(key)  # type: ignore[arg-type]
-                    late = plan and journal.hurried and journal.count(plan)
+                    late = plan and count(plan)
                 except Exception as problem:
                     journal.give_up(problem)
             try:

@@ -50,15 +50,19 @@ class Sites:
         self._box = box
         self._places: dict[int, Any] = {}
         """A tree that branches on each frame's instruction and code, and ends in sites."""
+        self.past_torch: dict[int, Any] = {}
+        """By the code of a function of torch.distributed, its branch beyond its decorator."""
         self._unknown = Site(0, [], "")
         # Hashing a code object is slow, so its id stands for it, and `_codes` keeps the id valid.
         self._codes: dict[int, CodeType] = {}
         self._frame_numbers: dict[tuple[Any, ...], int] = {}
         self._made = self._written = self._branches = 0
 
-    def known(self, frame: FrameType | None, backward: FrameType | None) -> Site | None:
+    def known(
+        self, frame: FrameType | None, backward: FrameType | None, node: Any = None
+    ) -> Site | None:
         """The site of the call that `frame` is making. The stack goes on at `backward`."""
-        node: Any = self._places
+        node = node or self._places
         try:
             while type(node) is dict:
                 if frame is None:
@@ -92,6 +96,8 @@ class Sites:
             self._branches += step not in node
             node = node.setdefault(step, {})
         node[steps[-1]] = site
+        if len(path) > 2 and path[1].f_code.co_filename.endswith("/c10d_logger.py"):
+            self.past_torch[steps[1]] = self._places[steps[0]][steps[1]][steps[2]][steps[3]]
         return site
 
     def _make(self, path: list[FrameType]) -> Site:

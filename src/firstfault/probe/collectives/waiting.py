@@ -99,7 +99,7 @@ class Waiting:
     def _batch_started(self, process_group: Any, *_args: Any, **_kwargs: Any) -> None:
         group = self._journal.find_group(process_group)
         if group is not None:
-            self._journal.note_unseen_calls(group)
+            self._journal.settle(group)
             group.batch = []
 
     def _batch_ending(self, process_group: Any, *_args: Any, **_kwargs: Any) -> None:
@@ -112,7 +112,7 @@ class Waiting:
         if group is None:
             return
         entries, group.batch = group.batch, None
-        journal.recount(group)
+        group.recount()
         if error is not None:
             for entry in entries or ():
                 journal.tables.finish(entry, state_after(error))

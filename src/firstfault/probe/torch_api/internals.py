@@ -175,7 +175,7 @@ def describe_group(group: Any) -> GroupFacts:
         backends,
         getattr(nccl, "uid", None),
         counter if backends and {*backends.values()} <= _COUNTING_BACKENDS else None,
-        nccl and (counter if len(counters) == 1 else nccl._get_sequence_number_for_group),
+        nccl and nccl._get_sequence_number_for_group,
     )
 
 

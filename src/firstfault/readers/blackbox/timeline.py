@@ -44,6 +44,7 @@ def read_timeline(image: Image) -> Timeline:
     tables = _Tables(image)
     operations = tables.operations()
     tallies, transfers = tables.tallies(), tables.transfers()
+    is_full = image.header[layout.TALLIES_USED] >= layout.MAX_TALLIES
     views = []
     for number, (group, (issued, finished, has_gaps)) in sorted(tables.groups.items()):
         # A running rank's counters were copied a moment before its operations.
@@ -62,7 +63,7 @@ def read_timeline(image: Image) -> Timeline:
                 group_rank=group.rank,
                 issued=issued,
                 finished=finished,
-                tallies=() if has_gaps else _if_complete(tallies[number], issued),
+                tallies=() if has_gaps else _if_unbroken(tallies[number], issued if is_full else 0),
                 transfers=tuple(transfers[number]),
                 replayed=bool(has_gaps),
                 cite=image.cite(
@@ -116,10 +117,11 @@ def waits_in_a_handler(image: Image) -> bool:
     return any(each.state == layout.PENDING and each.flags & layout.IN_HANDLER for each in records)
 
 
-def _if_complete(tallies: list[Tally], issued: int) -> tuple[Tally, ...]:
-    positions = sum(each.seq_sum for each in tallies) - issued * (issued + 1) // 2
-    complete = sum(each.count for each in tallies) == issued and not positions & layout.SUM_MASK
-    return tuple(tallies) if complete else ()
+def _if_unbroken(tallies: list[Tally], at_least: int) -> tuple[Tally, ...]:
+    """The latest calls may not be tallied yet. Once the table is full, some never will be."""
+    total = sum(each.count for each in tallies)
+    positions = sum(each.seq_sum for each in tallies) - total * (total + 1) // 2
+    return () if positions & layout.SUM_MASK or total < at_least else tuple(tallies)
 
 
 class _Tables:
