@@ -59,10 +59,19 @@ def test_a_killed_rank_shows_its_last_call_and_its_tallies_up_to_a_recent_one(tm
     assert calls - 1024 < sum(tally.count for tally in view.tallies) <= calls
 
 
-def test_a_call_from_native_code_takes_its_position_and_brings_the_hook_back(tmp_path):
-    calls, is_wrapped, timeline = run(tmp_path, "from_native_code")
+@pytest.mark.parametrize(("ending", "has_gaps"), [("functional", False), ("unseen", True)])
+def test_a_call_from_native_code_takes_its_position_and_brings_the_hook_back(
+    tmp_path, ending, has_gaps
+):
+    calls, is_wrapped, timeline = run(tmp_path, ending)
     (view,) = timeline.groups
-    assert (view.issued, view.replayed, is_wrapped) == (calls, True, False)
+    assert (view.issued, view.replayed, is_wrapped) == (calls, has_gaps, False)
+
+
+@pytest.mark.parametrize("ending", ["patched", "freed"])
+def test_the_job_keeps_its_own_patch_and_gets_its_memory_back(tmp_path, ending):
+    done = python(tmp_path, JOBS / "hurried.py", ending, RANK=0)
+    assert done.returncode == 0, done.stderr
 
 
 def test_on_another_backend_an_end_that_was_not_seen_is_unknown(tmp_path):

@@ -92,7 +92,8 @@ class Announcer:
         elif ruling.is_fault or failed or _is_slow(ruling):
             stderr.report(ruling.conclusion, saved_in)
         elif saved_in and not ruling.unseen:
-            stderr.notice(f"no fault in {name_ranks(ranks)}")
+            caveats = ruling.conclusion.answer.verdict.details
+            stderr.notice("; ".join((f"no fault in {name_ranks(ranks)}", *caveats)))
         notify.wait()  # Once a node exits, the scheduler may end the command with the job.
         return news
 

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+import weakref
 
 import torch
 import torch.distributed as dist
@@ -34,9 +35,25 @@ while time.monotonic() < until:
         call()
     calls += 400
     until = min(until, time.monotonic() + 0.6) if is_wrapped() else until
-if sys.argv[1] == "from_native_code":
+if sys.argv[1] == "functional":
     functional.all_reduce(x, "sum", dist.group.WORLD).tolist()
     calls += 1
+if sys.argv[1] == "unseen":
+    dist.group.WORLD._get_backend(x.device).allreduce([x]).wait()
+    calls += 1
+if sys.argv[1] == "patched":
+    ours = dist.ProcessGroup.allreduce
+    patch = dist.ProcessGroup.allreduce = lambda self, *args: ours(self, *args)
+    functional.all_reduce(x, "sum", dist.group.WORLD).tolist()
+    assert dist.ProcessGroup.allreduce is patch
+if sys.argv[1] == "freed":
+    for _ in range(200):
+        tensor = torch.ones(4)
+        dist.all_reduce(tensor)
+    storage = weakref.ref(tensor.untyped_storage())
+    del tensor
+    while storage():  # Gloo's worker lets go a moment later. The group never falls quiet.
+        dist.barrier()
 if sys.argv[1] == "one_helper":
     for step in range(3000):
         reduce(dist.ReduceOp.PRODUCT if step == 2000 else dist.ReduceOp.SUM)

@@ -38,6 +38,8 @@ class GroupRow:
         self.nccl_id: int | None = None
         self.unconfirmed: deque[Slot] = deque()
         """Its NCCL operations that the GPU is not known to have finished."""
+        self.in_call = 0
+        """Its recorded calls that have not returned, which torch may have counted or not."""
         self.untallied: deque[tuple[Plan, int, int]] = deque()
         """Calls that were only counted: each one's plan, position and serial."""
         self.backlog: deque[tuple[Plan, int, int, int]] = deque(maxlen=MOST_UNCONFIRMED)
@@ -45,7 +47,7 @@ class GroupRow:
         self.latest_at = 0
         """The slot that shows the last of them, in case the rank dies or freezes in that call."""
         self.last_work: tuple[int, Any] = 0, None
-        """The serial and the Work of the last one on the host."""
+        """The serial and the Work of the last one on the host, until its wait() has returned."""
         self.batch: list[Slot] | None = None
         """Its operations since coalescing began."""
 
@@ -97,7 +99,9 @@ class Plan:
             0, 0, size_in, size_out, tag, group.number, partner, site.number, name, dtype,
             reduce_op, flags, waiting, layout.PENDING, 0,
         )[16:-8]  # fmt: skip
-        self.unfollowed_fields = self.fields[:-1] + bytes((layout.UNKNOWN_END,))
+        self.latest_fields = self.fields[:-1] + bytes(
+            (layout.PENDING if self.on_host else layout.UNKNOWN_END,)
+        )
         self.seal = layout.seal(0, 0, size_in, size_out)
         self.counted_as: tuple[int, ...] = (
             (tag, partner, group.number, name)
@@ -180,11 +184,12 @@ class Tables:
 
     def show_latest(self, plan: Plan, seq: int, serial: int) -> None:
         seal = serial * 31 + seq + plan.seal
-        _pack(self._memory, plan.group.latest_at, serial, seq, plan.unfollowed_fields, seal)
+        _pack(self._memory, plan.group.latest_at, serial, seq, plan.latest_fields, seal)
 
-    def hide_latest(self, group: GroupRow) -> None:
+    def set_latest(self, group: GroupRow, state: int) -> None:
         if group.latest_at:
-            self._memory[group.latest_at + STATE_BYTE] = layout.VOID
+            self._memory[group.latest_at + STATE_BYTE] = state
+            self.words[TOKEN] += 1
 
     def issue(self, plan: Plan) -> Slot:
         words, group, counter = self.words, plan.group, plan.counter

@@ -1,14 +1,14 @@
 """Where calls come fast, a repeated one is only counted, and the rest of its work is put off.
 
 It is tallied before its group's next full record, and gets a record if the group falls quiet.
-All but `count` need the lock.
+`tick`, `recorded`, `settle` and `write` need the lock.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..box.layout import TOKEN
+from ..box.layout import DONE, TOKEN, VOID
 from .stopwatch import BURST, BURST_EVERY
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ class Backlog:
         """Operations come so fast that only some are timed, and most are only counted."""
         self.is_unhooked = False
         """Calls from C++ may pass unseen, and only torch's own count of them tells."""
+        self.awaited: dict[int, GroupRow] = {}
+        """The groups of counted calls on the host, by the id of the Work that is waited for."""
         self._rushed = False
         """They come so fast that an NCCL call gets nothing but its position."""
         self._ticked_at = 0
@@ -66,6 +68,15 @@ class Backlog:
             self._gpu.marks.before(serial)
         return serial
 
+    def hand_over(self, group: GroupRow, serial: int, work: Any) -> None:
+        group.last_work = serial, work
+        self.awaited[id(work)] = group
+
+    def waited(self, group: GroupRow, work: Any) -> None:
+        if group.last_work[1] is work:
+            group.last_work = 0, None  # It holds the call's tensors.
+            self._tables.set_latest(group, DONE)
+
     def settle(self, group: GroupRow, is_between_calls: bool) -> bool:
         """Tallies what was counted. Returns whether other calls have passed unseen."""
         total = group.counter() if is_between_calls else 0
@@ -88,7 +99,7 @@ class Backlog:
         """Gives the settled calls their records."""
         waited_serial, work = group.last_work
         group.last_work = 0, None
-        self._tables.hide_latest(group)
+        self._tables.set_latest(group, VOID)
         while group.backlog:
             plan, seq, serial, nccl_seq = group.backlog.popleft()
             entry = self._tables.record(plan, seq, serial)

@@ -49,6 +49,17 @@ METHODS = {
     "_reduce_scatter_base_": ("_reduce_scatter_base", "reduce_scatter_single"),
 }
 """The group's Python methods for the operators that jobs call in quick succession."""
+FUNCTIONAL = (
+    "all_reduce",
+    "all_reduce_",
+    "broadcast",
+    "broadcast_",
+    "all_gather_into_tensor",
+    "all_gather_into_tensor_out",
+    "reduce_scatter_tensor",
+    "reduce_scatter_tensor_out",
+)
+"""The operators through which DTensor and compiled code call those from C++."""
 
 
 class Operator:

@@ -28,7 +28,7 @@ class Graphs:
         journal = self._journal
         journal.settle_all()
         journal.plans.captures += 1
-        journal.in_call += 1  # torch counts what is captured, though it does not run.
+        journal.in_call += 1
         self._contents.pop(id(graph), None)
         self._capturing, journal.captured = weakref.ref(graph), []
 
@@ -39,7 +39,7 @@ class Graphs:
         journal.plans.captures -= 1
         journal.in_call -= 1
         for group in journal.groups.recorded():
-            group.recount()
+            group.recount()  # torch counts what is captured, though it does not run.
         plans = [plan for plan in journal.captured or () if not plan.is_transfer]
         journal.captured, graph = None, self._capturing()
         if plans and error is None and graph is not None:

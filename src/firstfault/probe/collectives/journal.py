@@ -101,6 +101,7 @@ class Journal:
                 self.settle(plan.group)
                 entry = self.tables.issue(plan)
             self.in_call += 1
+            plan.group.in_call += 1
             self.backlog.recorded(entry)
         # Without the lock: a stuck GPU can block any call that queues work on it.
         if self.on_call is not None:
@@ -120,6 +121,7 @@ class Journal:
         group = plan.group
         with self.lock:
             self.in_call -= 1
+            group.in_call -= 1
             expected = group.counted + 1
             group.recount()
             plan.can_be_late &= group.counted in (0, expected)
@@ -162,7 +164,9 @@ class Journal:
         error: BaseException,
     ) -> None:
         """torch raised. The call has an `entry`, or was only `counted`, or was not recorded."""
-        self.in_call -= entry is not None
+        if entry is not None:
+            self.in_call -= 1
+            entry.plan.group.in_call -= 1
         if counted is not None:
             group = counted.group
             self.settle(group)
@@ -184,7 +188,7 @@ class Journal:
     def settle(self, group: GroupRow) -> None:
         """Call it before anything else takes a position in the group."""
         if group.untallied or self.backlog.is_unhooked:
-            is_between_calls = not self.in_call and group.batch is None
+            is_between_calls = not (group.in_call or self.plans.captures) and group.batch is None
             self.plans.from_native_code |= self.backlog.settle(group, is_between_calls)
 
     def settle_all(self) -> None:

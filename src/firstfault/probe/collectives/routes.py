@@ -3,7 +3,8 @@
 A hook in torch's dispatcher sees every caller, C++ too, but the way into Python and back is slow.
 So where a job calls one operator in quick succession, and has called none from C++, that hook is
 taken out and the group's Python method is wrapped instead. At the first sign of a caller that the
-method does not see, all hooks are put back for good.
+method does not see, all hooks are put back for good. Functional collectives are that sign
+themselves, just before they call; any other caller shows afterwards, in torch's count of calls.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from ..hooks.wrapping import hide_frame, replace
 from ..torch_api import dynamo, internals
 from ..torch_api.internals import as_dispatched
-from .calls import METHODS, OPERATORS, Operator
+from .calls import FUNCTIONAL, METHODS, OPERATORS, Operator
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -31,13 +32,14 @@ class Routes:
         self._journal = journal
         self._hooks: dict[Operator, Callable[..., Any]] = {}
         self._registered: dict[Operator, Any] = {}
-        self._wrapped: dict[str, Any] = {}
-        """The original methods, by name."""
+        self._wrapped: dict[str, tuple[Any, Any]] = {}
+        """By name, each original method and its wrapper."""
+        self._heralds: list[Any] = []
         self._entering: list[None] = []
         """One for each call that has passed a wrapper on its way to a hook."""
         self._unbox_work = internals.Work.unbox
         self._refused = journal.guarded(journal.refused)
-        for name, arguments, forward in list(internals.operators(OPERATORS)):
+        for name, arguments, forward in list(internals.operators("c10d", OPERATORS)):
             call = Operator(name, arguments)
             self._hooks[call] = self._hook_for(call, forward)
         self.hook_all()
@@ -48,9 +50,11 @@ class Routes:
         journal.settle_all()
         journal.backlog.is_unhooked = False
         while self._wrapped:
-            setattr(internals.ProcessGroup, *self._wrapped.popitem())
+            name, (original, wrapper) = self._wrapped.popitem()
+            if vars(internals.ProcessGroup).get(name) is wrapper:
+                setattr(internals.ProcessGroup, name, original)
         for call in self._hooks.keys() - self._registered.keys():
-            self._registered[call] = internals.intercept(call.operator, self._hooks[call])
+            self._registered[call] = internals.intercept("c10d", call.operator, self._hooks[call])
 
     def _hook_for(self, call: Operator, forward: Callable[..., Any]) -> Callable[..., Any]:
         below, keyset_id = internals.keys_below_hook(), internals.keyset_id()
@@ -99,7 +103,7 @@ class Routes:
         if entry:
             journal.returned(call, args, entry, work)
         elif plan.on_host:
-            plan.group.last_work = late, work
+            journal.backlog.hand_over(plan.group, late, work)
         call.streak += 1
         if call.streak == _QUICK_CALLS or (
             journal.backlog.is_unhooked and journal.plans.from_native_code
@@ -107,13 +111,32 @@ class Routes:
             self._choose_route(call, is_quick=monotonic() - call.streak_since < _QUICK_S)
             call.streak, call.streak_since = 0, monotonic()
 
+    def _herald_for(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        below, backlog = internals.keys_below_hook(), self._journal.backlog
+        hook_for_good = self._journal.guarded(self._hook_for_good)
+
+        def herald(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+            if backlog.is_unhooked:
+                hook_for_good()
+            try:
+                return forward(keyset & below, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+
+        return herald
+
+    def _hook_for_good(self) -> None:
+        self._journal.plans.from_native_code = True
+        self.hook_all()
+
     def _choose_route(self, call: Operator, is_quick: bool) -> None:
         with self._journal.lock:
             if not self._may_unhook():
                 self.hook_all()
             elif is_quick:
                 for name in METHODS.get(call.operator, ()):
-                    if hasattr(internals.ProcessGroup, name) and name not in self._wrapped:
+                    if internals.is_torchs_own(name):
                         self._wrap(call, name)
 
     def _may_unhook(self) -> bool:
@@ -133,6 +156,10 @@ class Routes:
                     journal.settle(group)
                     group.recount()
                 journal.backlog.is_unhooked = True
+                self._heralds = self._heralds or [
+                    internals.intercept("_c10d_functional", name, self._herald_for(forward))
+                    for name, _, forward in internals.operators("_c10d_functional", FUNCTIONAL)
+                ]
                 internals.release(self._registered.pop(call))
 
     def _begin(
@@ -142,8 +169,7 @@ class Routes:
         journal = self._journal
         if args is None or not self._may_unhook():
             with journal.lock:
-                journal.plans.from_native_code = True
-                self.hook_all()
+                self._hook_for_good()
             return None
         self._unhook(call)
         if call in self._registered:
@@ -182,7 +208,6 @@ class Routes:
 
     def _wrap(self, call: Operator, name: str) -> None:
         """The hot path. Every attribute and call here is paid for by each collective."""
-        self._wrapped[name] = vars(internals.ProcessGroup)[name]
         original = getattr(internals.ProcessGroup, name)
         journal, hooked, refused = self._journal, self._registered, self._refused
         known, key_of = journal.plans.known, journal.plans.method_key(call)
@@ -208,9 +233,10 @@ class Routes:
                     refused(call, as_dispatched(call, self, given), None, plan, error)
                 raise
             if plan.on_host:
-                plan.group.last_work = late, work
+                journal.backlog.hand_over(plan.group, late, work)
             return work
 
         method.__code__ = dynamo.hidden(method.__code__.replace(co_name=name))
+        self._wrapped[name] = vars(internals.ProcessGroup)[name], method
         replace(internals.ProcessGroup, name, method)
         dynamo.forbid_inlining(method)

@@ -32,11 +32,12 @@ class Waiting:
     def _follow_wait(self) -> None:
         original, journal = internals.Work.wait, self._journal
         blocking, followed = self._completion.blocking, self._completion.by_work
+        awaited, waited = journal.backlog.awaited, journal.backlog.waited
         started, ended = self._wait_started, self._wait_ended
 
         # pybind11 knows by the names `wait` and `self` that this is no override in a subclass.
         def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-            entry = blocking.pop(id(self), None)
+            entry, group = blocking.pop(id(self), None), awaited.pop(id(self), None)
             entries: Sequence[Slot] = (entry,) if entry else ()
             # `followed` may still hold the id of a Work that is gone.
             if not entry and id(self) in followed and journal.active:
@@ -48,6 +49,8 @@ class Waiting:
                 if entries and journal.active:
                     ended(self, entries, error)
                 raise
+            if group:
+                waited(group, self)
             if entry and not entry.since:
                 with journal.lock:
                     journal.tables.finish(entry)

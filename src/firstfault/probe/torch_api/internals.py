@@ -69,20 +69,27 @@ def versions() -> dict[str, str]:
     return found
 
 
-def operators(names: tuple[str, ...]) -> Iterator[tuple[str, list[str], Callable[..., Any]]]:
+def operators(
+    namespace: str, names: tuple[str, ...]
+) -> Iterator[tuple[str, list[str], Callable[..., Any]]]:
     """(name, its arguments' names, a function that calls the next kernel) for those that exist."""
     for name in names:
-        if hasattr(torch.ops.c10d, name):
-            operator = getattr(torch.ops.c10d, name).default
+        if hasattr(getattr(torch.ops, namespace), name):
+            operator = getattr(getattr(torch.ops, namespace), name).default
             arguments = [argument.name for argument in operator._schema.arguments]
             yield name, arguments, operator._handle.redispatch_boxed
 
 
-def intercept(name: str, hook: Callable[..., Any]) -> Any:
+def intercept(namespace: str, name: str, hook: Callable[..., Any]) -> Any:
     """Every caller passes BackendSelect: C++ and compiled code, and inference mode too."""
-    library = torch.library.Library("c10d", "IMPL")
+    library = torch.library.Library(namespace, "IMPL")
     library.impl(name, hook, "BackendSelect", with_keyset=True)
     return library
+
+
+def is_torchs_own(method: str) -> bool:
+    """Whether the group has this method, and the job has not replaced it."""
+    return type(vars(ProcessGroup).get(method)).__name__ == "instancemethod"
 
 
 def release(intercepted: Any) -> None:
