@@ -45,6 +45,35 @@ def test_the_rank_that_did_not_time_out_is_blamed(tmp_path, line):
     assert (verdict.cause, verdict.ranks) == ("rank-absent", (2,))
 
 
+@pytest.mark.parametrize("names", [("0", "0", "3"), ("main", "main", "pp"), ("7", "7", "7")])
+def test_a_number_within_a_subgroup_is_not_taken_for_a_rank(tmp_path, names):
+    lines = [
+        f"[TC][rank={number}][name={name}] Operation timed out after 600021 ms"
+        for number, name in zip((1, 2, 0), names, strict=True)
+    ]
+    assert 3 not in verdict_on(tmp_path, "\n".join(["world_size=4", *lines])).ranks
+
+
+def test_the_unnamed_stacks_of_aborted_victims_accuse_nobody(tmp_path):
+    victim = (
+        "[rank{0}]:" + HEADER + "Operation timed out after 600021 ms\n"
+        "Fatal Python error: Aborted\n\nThread 0x00007f3a1c5fe740 (most recent call first):\n"
+        '  File "/job/train.py", line 44 in reduce_stats\n'
+        '  File "/job/train.py", line 91 in <module>\n'
+    )
+    verdict = verdict_on(tmp_path, "\n".join(["world_size=3", *map(victim.format, (0, 2))]))
+    assert (verdict.cause, verdict.ranks) == ("rank-absent", (1,))
+
+
+def test_a_fatal_event_of_a_queue_pair_is_seen_however_much_it_lists(tmp_path):
+    event = (
+        "gpu17:5120:5210 [3] NCCL WARN NET/IB : mlx5_2:1 async fatal event on QP (0x7f00) qpn=12 "
+        "handle=3 send_cq=1 recv_cq=1 state=6 sq_psn=0 rq_psn=0: local catastrophic error"
+    )
+    verdict = verdict_on(tmp_path, f"{event}\n{HEADER.format(0)}Operation timed out after 6 ms")
+    assert (verdict.cause, verdict.hosts) == ("network", ("gpu17",))
+
+
 @pytest.mark.parametrize(
     ("error", "cause"),
     [

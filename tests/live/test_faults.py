@@ -53,6 +53,12 @@ def test_a_proven_hang_is_ended_without_waiting_for_a_stall(run, fault, expected
     assert job.diagnosis["verdict"]["confidence"] == "certain"
 
 
+def test_a_wait_for_a_call_that_the_recorder_never_saw_is_read_from_the_stacks(run):
+    job = run(torchrun(FAULTS, "unrecorded"), *KILL)
+    assert job.wait() == 124
+    assert gist(job.diagnosis) == ("rank-absent", [1], line_of("asleep"))
+
+
 def test_a_wait_for_a_rank_that_left_is_proven_and_its_orphan_is_ended_too(run):
     job = run(torchrun(FAULTS, "leaves"), "--on-hang", "kill")
     assert job.wait() == 124

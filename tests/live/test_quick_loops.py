@@ -14,6 +14,19 @@ def test_a_rank_that_dies_in_a_call_still_shows_what_it_passed(run):
     assert "ranks 0, 2 issued all_reduce #801 (64 x float32)" in job.log
 
 
+def test_the_first_functional_collective_after_them_is_recorded(run):
+    job = run(torchrun(LOOP, "wider_dtype", "functional"))
+    assert job.wait() == 1
+    assert gist(job.diagnosis) == ("collective-mismatch", [1], line_of("functional", LOOP))
+
+
+def test_a_bad_tensor_that_all_ranks_got_past_is_only_a_finding(run):
+    job = run(torchrun(LOOP, "raises"))
+    assert job.wait() == 1
+    assert gist(job.diagnosis) == ("python-exception", [1], line_of("raises", LOOP))
+    assert [finding["cause"] for finding in job.diagnosis["findings"]] == ["invalid-tensor"]
+
+
 @pytest.mark.parametrize(
     ("fault", "cause", "said"),
     [

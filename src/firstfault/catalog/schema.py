@@ -87,7 +87,8 @@ class Message(CatalogEntry, frozen=True):
     These groups also steer the reasoning: `rank`, `pid`, `host` and `device` say whom the message
     is about, `peer` is the global rank that was waited for or lost, and `peer_host` its address.
     `group_rank` and `group_peers` are the printer and such
-    ranks by their number in some group; they count as global only where nothing contradicts it.
+    ranks by their number in some group, perhaps `group_name`; they count as global only where
+    nothing contradicts it.
     """
 
     needles: tuple[str, ...]

@@ -7,7 +7,7 @@ from firstfault import catalog
 from firstfault.diagnosis.case import Case
 from firstfault.diagnosis.case.activity import activity_of
 from firstfault.diagnosis.case.processes import is_rank
-from firstfault.diagnosis.faults import MOST_FINDINGS, Fault, Mismatch
+from firstfault.diagnosis.faults import MOST_FINDINGS, Crash, Fault, Gap, Mismatch
 from firstfault.diagnosis.standing import Standing
 
 _OF_GARBAGE = ("host-oom", "gpu-oom", "python-exception", "native-crash", "invalid-tensor")
@@ -56,6 +56,8 @@ def _brings_about(cause: Fault, error: Fault) -> bool:
         return error.cause in _OF_GARBAGE
     if cause.kind == "nothing" or not (cause.decisive or cause.standing <= error.standing):
         return False
+    if isinstance(cause, Crash) and cause.hours_apart and error.cause == "python-exception":
+        return Gap.OTHER_READINGS in error.gaps
     entry = catalog.causes()[cause.cause]
     if error.cause in entry.explains_later:
         return _is_before(cause, error)

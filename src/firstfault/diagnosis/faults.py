@@ -110,6 +110,8 @@ class Crash(Fault, frozen=True, kw_only=True):
     """Of its failures, the one that says most."""
     effects: tuple[Failure, ...]
     named_by: NamedBy
+    hours_apart: int
+    """Of a kernel's line: how far from the job's failure it was logged, if far at all."""
 
 
 Aspect = Literal["operation", "size", "dtype", "root", "reduce op"]

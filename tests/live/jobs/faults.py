@@ -38,6 +38,13 @@ def spinning():
     libc.pthread_spin_lock(ctypes.byref(cell))  # at spinning
 
 
+def unrecorded(rank, _world):
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    if rank == CULPRIT:
+        asleep()
+    backend.allreduce([torch.ones(1)]).wait()
+
+
 def stopped():
     os.kill(os.getpid(), signal.SIGSTOP)  # at stopped
 
@@ -145,7 +152,7 @@ def train(rank, world):
     for step in range(6):
         if step == 3:
             print(f"fault {time.time()}\n", end="", flush=True)
-            if FAULT in ("cycle", "other_dtype", "endless"):
+            if FAULT in ("cycle", "other_dtype", "endless", "unrecorded"):
                 globals()[FAULT](rank, world)
             elif rank == CULPRIT:
                 globals()[FAULT]()

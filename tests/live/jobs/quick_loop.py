@@ -6,6 +6,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 
 
 def wider_dtype(x):
@@ -30,11 +31,19 @@ def slow_to_clean_up(x):
         slow_to_save(x)
 
 
+def raises(_x):
+    return {}["label"]  # at raises
+
+
 dist.init_process_group("gloo")
+if sys.argv[1] == "raises":
+    dist.all_reduce(torch.ones(8)[::2])  # Gloo takes it, and gives wrong numbers.
 for step in range(401):
     x = torch.ones(64)
     if step == 400 and dist.get_rank() == 1:
         x = globals()[sys.argv[1]](x)
+    if step == 400 and "functional" in sys.argv:
+        functional.all_reduce(x, "sum", dist.group.WORLD).tolist()  # at functional
     dist.all_reduce(x)  # at all_reduce
     dist.broadcast(x, 0)
 dist.destroy_process_group()

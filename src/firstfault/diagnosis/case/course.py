@@ -17,6 +17,9 @@ LAST_LINES = 150
 """What launchers and schedulers print after a job's own last word."""
 CLOSING_LINES = 40
 """A table of metrics, and what libraries print as they exit. More may be the next phase."""
+LONGEST_TIMEOUT_S = 2 * 3600
+"""Few jobs wait longer for a failed peer."""
+_YEAR_S = 366 * 86400
 
 
 class Course:
@@ -74,6 +77,21 @@ class Course:
         """Whether a line stands where the output stops, with no work or success after it."""
         near_the_end = self._lengths.get(cite.source, 0) - (cite.line or 0) <= LAST_LINES
         return near_the_end and not self.success and self.is_last_work(cite)
+
+    def distance_from_the_end(self, moment: Moment) -> float:
+        """Seconds to the nearest logged sign of the job's failure. 0 where no clock tells."""
+        if moment.time is None:
+            return 0
+        gaps = (abs(time - moment.time) for time in self._times_of_the_end)
+        return min((min(gap, abs(_YEAR_S - gap)) for gap in gaps), default=0)
+
+    @cached_property
+    def _times_of_the_end(self) -> tuple[float, ...]:
+        raised = (r for r in self._processes.remarks if r.outer.exception)
+        moments = [remark.moment for remark in (*self.complaints, *self.clean_up, *raised)]
+        moments += [Moment(exit_.cite, exit_.time) for exit_ in self._processes.exits.values()]
+        times = sorted(m.time for m in moments if m.time is not None and m.cite.line)
+        return (*times[:1], *times[-1:])
 
     def _lines_of_work_after(self, cite: Cite) -> int:
         last = self._last_work.get(cite.source)

@@ -161,15 +161,18 @@ def _in_tools(case: Case) -> Iterator[Failure]:
 
 
 def _was_handled(case: Case, violation: Violation) -> bool:
-    """Whether the rank got past the error, and later failed on another line."""
+    """Whether the rank got past it, to an error on another line or, alive, to another call."""
     process = case.processes.identify(violation.who, violation.cite)
-    raised = (
-        user_frame(remark.event.frames)
+    later = [
+        remark.event.frames
         for remark in case.processes.remarks_of.get(process, [])
         if remark.kind == "exception" and not remark.outer.in_thread
-    )
+    ]
+    exit_, timeline = case.processes.exits.get(process), case.collectives.timelines.get(process)
+    if timeline and (exit_ is None or exit_.by_launcher):
+        later += [operation.frames for operation in timeline.operations[-1:]]
     here = user_frame(violation.frames)
-    return any(there and here and there.line != here.line for there in raised)
+    return any(there and here and there.line != here.line for there in map(user_frame, later))
 
 
 def _in_watches(case: Case) -> Iterator[Failure]:

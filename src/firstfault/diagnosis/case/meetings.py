@@ -190,7 +190,7 @@ class MeetingFinder:
     def _not_waiting(self) -> list[Process]:
         processes = self.processes
         seen = dict.fromkeys((*processes.stacks, *processes.states))
-        dumped = [p for p in seen if not is_rank(p) and processes.activity(p).means != "supervise"]
+        dumped = [p for p in seen if not is_rank(p) and self._may_be_awaited(p)]
         ranks = list(range(processes.world))
         # With unnamed waiters about, an unmentioned rank may be one of them.
         if not all(map(is_rank, self.waits)):
@@ -200,3 +200,14 @@ class MeetingFinder:
             ranks = [rank for rank in ranks if rank in processes.stacks or rank in ended]
         in_a_call = {process for process, wait in self.waits.items() if not wait.lock}
         return [process for process in (*ranks, *dumped) if process not in in_a_call]
+
+    def _may_be_awaited(self, unnamed: Process) -> bool:
+        """faulthandler prints a stack, with no rank, for each victim that its watchdog aborts."""
+        stacks = self.processes.stacks.get(unnamed, [])
+        is_a_victim = any(not s.who.pid and s.cite.source in self._aborted_in for s in stacks)
+        return self.processes.activity(unnamed).means != "supervise" and not is_a_victim
+
+    @cached_property
+    def _aborted_in(self) -> set[str]:
+        exits = self.processes.exits.items() if self.course.complaints else ()
+        return {end.cite.source for p, end in exits if end.signal == "SIGABRT" and not is_rank(p)}

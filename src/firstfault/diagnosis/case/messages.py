@@ -10,7 +10,7 @@ from firstfault.catalog import CauseId, Match, Role
 from firstfault.catalog.frames import PROGRAM_STARTS
 from firstfault.diagnosis.case.activity import activity_of, raised_by_user
 from firstfault.diagnosis.case.moment import Moment
-from firstfault.evidence import NOBODY, Event, Who
+from firstfault.evidence import DEFAULT_GROUP, NOBODY, Event, Who
 
 Kind = Role | Literal["exception"]
 """A catalog role, or an ordinary exception that the catalog has no entry for."""
@@ -18,6 +18,7 @@ Kind = Role | Literal["exception"]
 VICTIM_KINDS = ("timeout", "peer-lost")
 _OWN_RANK = re.compile(r"(?i)[\w.]{1,100}: (?:\[rank[ :=]?(\d{1,7})\]|rank (\d{1,7})(?::|, node ))")
 """A message that opens with a label for its rank. Elsewhere in it, a rank may be a peer's."""
+_TORCHS_NAME = re.compile(r"[\da-f]+")
 
 
 class Remark(NamedTuple):
@@ -42,6 +43,11 @@ class Remark(NamedTuple):
     def is_survivable(self) -> bool:
         """A job can print this message and carry on."""
         return self.match is not None and not self.match.message.fatal
+
+    @property
+    def is_the_kernels(self) -> bool:
+        """A kernel's log covers other jobs too, and may be in another time zone."""
+        return " kernel: " in self.outer.text or "NVRM: " in self.outer.text
 
     @property
     def was_caught(self) -> bool:
@@ -93,16 +99,27 @@ def interpret(event: Event) -> Remark:
 
 
 def adopt_group_ranks(remarks: list[Remark]) -> list[Remark]:
-    """Old torch gives a victim's number in its group only: take it as global if nothing objects."""
+    """Some lines give a victim's number in its group only: take it as global if nothing objects."""
     numbered = [(remark, remark.number("group_rank")) for remark in remarks]
     if any(number is not None and r.who.rank not in (None, number) for r, number in numbered):
         return remarks
+    names = {remark.field("group_name") for remark in remarks} - {None}
     return [
         remark._replace(who=replace(remark.who, rank=number))
-        if number is not None and remark.kind in VICTIM_KINDS and remark.who == NOBODY
+        if number is not None
+        and remark.kind in VICTIM_KINDS
+        and remark.who == NOBODY
+        and _may_be_default(remark.field("group_name"), len(names))
         else remark
         for remark, number in numbered
     ]
+
+
+def _may_be_default(group: str | None, groups: int) -> bool:
+    """torch numbers or hashes its other groups. In torchcomms the job chooses all names."""
+    return group in (None, DEFAULT_GROUP) or (
+        groups == 1 and not _TORCHS_NAME.fullmatch(group or "")
+    )
 
 
 def _read(link: Event, outer: Event) -> Remark:

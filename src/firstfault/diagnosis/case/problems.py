@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from firstfault.diagnosis.case import Case
+from firstfault.diagnosis.case.course import LONGEST_TIMEOUT_S
 from firstfault.diagnosis.case.failures import Failure, find_failures
 from firstfault.diagnosis.case.fallout import Fallout
 from firstfault.diagnosis.case.messages import Remark
@@ -13,6 +14,7 @@ from firstfault.evidence import Exit, KernelFault, Watch
 
 MOST_PROBLEMS = 100
 """A log with hundreds of distinct errors is decided among its weightiest."""
+_BEYOND_TIME_ZONES_S = 26 * 3600
 _REPORTED_FROM_OUTSIDE = ("scheduler-kill", "killed", "host-oom", "gpu-hardware")
 
 
@@ -70,6 +72,8 @@ def _is_outlived(case: Case, failure: Failure, ran_its_course: bool) -> bool:
         return of_one and not course.is_last_work(failure.moment.cite)
     if not isinstance(sign, Remark) or _was_missed(case, failure):
         return False
+    if _is_history(case, failure, sign):
+        return True
     unnamed = process is not None and not is_rank(process)
     if unnamed and (sign.was_caught or not sign.outer.exception):
         # It ended no process in sight, and the work may be in another file.
@@ -84,6 +88,16 @@ def _is_outlived(case: Case, failure: Failure, ran_its_course: bool) -> bool:
         return False
     caught = unnamed and sign.was_caught and case.course.tags_tracebacks
     return course.carried_on_after(failure.moment, fatal=not (failure.is_survivable or caught))
+
+
+def _is_history(case: Case, failure: Failure, remark: Remark) -> bool:
+    distance = case.course.distance_from_the_end(failure.moment)
+    if distance <= LONGEST_TIMEOUT_S:
+        return False
+    if not remark.is_the_kernels:
+        return remark.is_survivable and not case.course.is_last_work(failure.moment.cite)
+    of_a_stranger = failure.process is not None and not is_rank(failure.process)
+    return of_a_stranger or distance > _BEYOND_TIME_ZONES_S
 
 
 def _was_missed(case: Case, failure: Failure) -> bool:

@@ -238,14 +238,15 @@ def _present_wait(
         return wait._replace(activity=Activity("rendezvous"), cite=cite)
     if wait.call in ("init_process_group", "new_group"):
         return wait
-    unrecorded = _may_wait_unrecorded(progress, collectives, process, activity)
+    unrecorded = _may_wait_unrecorded(progress, collectives, process, wait)
     return wait._replace(held=False) if unrecorded else None
 
 
 def _may_wait_unrecorded(
-    progress: Progress, collectives: Collectives, process: Process, activity: Activity
+    progress: Progress, collectives: Collectives, process: Process, wait: Wait
 ) -> bool:
     """No record holds every operator, backend and library, so the stack is believed too."""
+    activity = wait.activity
     if not collectives.covers(process).all_unfinished:
         return activity.means in WAITS_FOR_PEERS | {"work-wait"}
     if progress.is_moving(process):
@@ -254,6 +255,10 @@ def _may_wait_unrecorded(
         return process in progress.wait_unrecorded
     last = collectives.timelines[process].operations[-1:]
     is_unfollowed = any(operation.state == "unknown" for operation in last)
+    # A Work's wait() is native, unlike that of a future, a process or Ray.
+    innermost = [frame for frame in wait.frames if not frame.native][-1:]
+    if activity.means == "work-wait" and any(".wait(" in frame.code for frame in innermost):
+        return True
     return activity.means in ("collective", "launch") or (
         is_unfollowed and activity.means in ("backward", "work-wait")
     )

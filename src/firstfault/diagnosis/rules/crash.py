@@ -13,6 +13,7 @@ from firstfault.diagnosis.case.activity import (
     runs_user_code,
     user_frame,
 )
+from firstfault.diagnosis.case.course import LONGEST_TIMEOUT_S
 from firstfault.diagnosis.case.failures import Failure
 from firstfault.diagnosis.case.messages import Remark
 from firstfault.diagnosis.case.moment import Moment
@@ -42,16 +43,15 @@ def find(case: Case) -> Iterator[Crash]:
         theirs = (f for f in (*problem.failures, *effects) if f.process in culprits)
         stacks = map(_stack, (told, *theirs, *problem.failures))
         site = next(filter(user_frame, stacks), told.frames)
-        remark = told.sign if isinstance(told.sign, Remark) else None
         message = told.match.message if told.match else None
-        node = remark and message and message.about == "node" and remark.who.host
         yield Crash(
             cause=told.cause,
             standing=_standing(case, problem),
+            hours_apart=_hours_apart(case, told),
             gaps=_gaps(case, problem, told, culprits, named_by),
             culprits=culprits,
             victims=_victims(case, culprits),
-            hosts=(node,) if node else (),
+            hosts=_faulty_hosts(problem, told),
             # A signal from outside finds a job on some innocent line.
             site=() if _is_kill(told) and not culprits else site,
             onset=lead.moment._replace(process=lead.process),
@@ -72,6 +72,25 @@ def _stack(failure: Failure) -> tuple[Frame, ...]:
     """An error that a library caught and wrapped has the user's calls only in its wrapper."""
     outer = failure.sign.outer.frames if isinstance(failure.sign, Remark) else ()
     return outer if runs_user_code(outer) and not runs_user_code(failure.frames) else failure.frames
+
+
+def _faulty_hosts(problem: Problem, told: Failure) -> tuple[str, ...]:
+    """The told failure's first. A broken GPU is no echo of another, but a link's error may be."""
+    alike = problem.failures if told.cause == "gpu-hardware" else ()
+    hosts = (
+        failure.sign.who.host
+        for failure in (told, *(f for f in alike if f.weight == Standing.ERROR))
+        if isinstance(failure.sign, Remark) and failure.match and told.match
+        if failure.match.message.about == told.match.message.about == "node"
+        if failure.match.message.restart == told.match.message.restart
+    )
+    return tuple(dict.fromkeys(filter(None, hosts)))
+
+
+def _hours_apart(case: Case, failure: Failure) -> int:
+    is_the_kernels = isinstance(failure.sign, Remark) and failure.sign.is_the_kernels
+    distance = case.course.distance_from_the_end(failure.moment) if is_the_kernels else 0
+    return round(distance / 3600) if distance > LONGEST_TIMEOUT_S else 0
 
 
 def _is_kill(failure: Failure) -> bool:
@@ -235,7 +254,8 @@ def _gaps(
         {
             Gap.WEAK_SIGN: (problem.outlived and not course.complaints)
             or lead.weight >= Standing.ASIDE
-            or _says_little(told, culprits),
+            or _says_little(told, culprits)
+            or _hours_apart(case, told),
             Gap.WORK_FOLLOWS: all(map(course.carried_on_after, (lead.moment, *ends))),
             Gap.UNSURE_RANK: named_by != "error" or not alone,
             Gap.PARTIAL_INPUT: len(ends) < len(culprits),

@@ -188,7 +188,12 @@ def _particulars(fault: Crash, case: Case) -> Iterator[str | Line]:
     warning = next((failure.sign for failure in own if isinstance(failure.sign, Remark)), None)
     if warning and fault.cause == "native-crash":
         yield f"just before, it reported {first_line(warning.event.text)}"
-    if fault.problem.outlived:
+    if fault.hours_apart:
+        yield (
+            f"the kernel logged it {fault.hours_apart} h away from the job's failure: it is "
+            "unrelated, unless the two logs are in different time zones"
+        )
+    elif fault.problem.outlived:
         yield "routine output follows it: buffered, or the job carried on"
 
 

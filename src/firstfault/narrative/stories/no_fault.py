@@ -32,12 +32,15 @@ def tell(fault: NoFault, case: Case) -> Story:
     if fault.shape == "quiet-records":
         dumped = {p for p, each in case.collectives.timelines.items() if each.covers.all_unfinished}
         missing = set(range(world)) - dumped
+        omitted = "roots, reduce ops, and Gloo's sends and receives"
+        if all(case.collectives.covers(process).transfers for process in dumped):
+            omitted = "roots and reduce ops"
         return Story(
             f"the records of {who(case, dumped)} agree, and no collective is unfinished",
             [f"there is no record from {who(case, missing)}"] if missing else [],
             [
-                "Add the job's log. The Flight Recorder omits roots, reduce ops, and Gloo's sends "
-                "and receives; `firstfault run` records those."
+                f"Add the job's log. The Flight Recorder omits {omitted}; "
+                "`firstfault run` records those."
             ],
         )
     steps = {"at-work": (_IF_QUIET,), "harmless": catalog.causes()["unknown"].next_steps}

@@ -9,7 +9,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from firstfault.evidence import NOBODY, Who, short_host
-from firstfault.readers.console.clocks import read_time
+from firstfault.readers.console.clocks import read_kernel_time, read_time
 from firstfault.readers.console.headers import read_header
 
 Piece = tuple[str, Who, float | None]
@@ -27,7 +27,7 @@ _NCCL_DEVICE = r"\[-?\d{1,3}\] (?:\S{1,300}:\d+ (?:\(\S{1,200}\) )?)?(?=NCCL (?:
 _PDSH = (
     rf"(?:{_ADDRESS}|localhost):(?: |$)|(?![A-Z][A-Za-z]*:|slurmstepd|srun:){_HOST}: "
     r'(?=\[rank\d+\]:|\[\d{4}-\d\d-\d\d [\d:,]+\] \[|Traceback \(most|  File "'
-    r"|[\w.-]+:\d+:\d+ \[|\[?[WE]\d{3,4} \d\d:)"
+    r"|[\w.-]+:\d+:\d+ \[|\[?[WE]\d{3,4} \d\d:|\[[\w :.]{8,24}\] (?:NVRM|nvidia))"
 )
 # torchrun's --tee writes its role and the local rank with no space after them, and some jobs
 # name the role `rank`. torch's own prefix is followed by a space or by a log header.
@@ -214,6 +214,8 @@ def _with_process(who: Who, kind: str, prefix: str) -> Who:
 def _piece(text: str, who: Who, time: float | None) -> Piece:
     if " kernel: " in text and (syslog := _KERNEL_LINE.match(text)):
         who = replace(who, host=short_host(syslog[1]))
+    if " kernel: " in text or "] NVRM: " in text:
+        time = read_kernel_time(text) or time
     header = read_header(text)
     if text.startswith(_SCHEDULER_STARTS) and _SCHEDULER.match(text):
         # srun labels slurmstepd's lines with a task that has nothing to do with them.
