@@ -3,11 +3,11 @@
     python benchmarks/recorder_cost.py [ROUNDS [WORKLOAD ...]]
 
 One rank, on NCCL where there is a GPU and on Gloo otherwise. The variants are live processes that
-take turns, so that all of them meet the same machine. Each figure is the median of its turns.
+take turns, so that all of them meet the same machine. Each figure is the mean time in its
+fastest turn, since whatever else runs on the machine only adds time.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,7 +26,7 @@ WORKLOADS = (
     "host-bound, hooked",
 )
 """The last two come after DDP, whose calls from C++ keep the recorder on its slower route."""
-SETTLE_S, TIMED_S = 0.42, 0.1
+SETTLE_S, TIMED_S = 0.42, 0.15
 """A turn is timed only once the recorder has noticed its pace."""
 PAUSE_S = 0.004
 
@@ -127,11 +127,14 @@ def serve():
     backend = "nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     drain = torch.cuda.synchronize if device == "cuda" else lambda: None
-    workloads = {}
+    workloads, cores = {}, os.sched_getaffinity(0)
     for line in sys.stdin:
         name = line.strip()
         if name not in workloads:
+            os.sched_setaffinity(0, cores)
             workloads[name] = make_workload(name, device)
+        else:  # Cores differ in speed. Threads that a workload's first turn started stay free.
+            os.sched_setaffinity(0, {max(cores)})
         repeat_for(SETTLE_S, workloads[name])
         drain()
         start = time.perf_counter()
@@ -168,11 +171,11 @@ def compare(rounds, workloads, boxes):
     for workload in workloads:
         turns = [[take_turn(each, workload) for each in processes] for _ in range(rounds + 1)]
         columns = list(zip(*turns[1:], strict=True))
-        plain = statistics.median(columns[0])
+        plain = min(columns[0])
         cells = []
         for times in columns:
-            median = None if None in times else statistics.median(times)
-            cells.append(f"{median * 1e6:,.1f} ({median / plain:.3f}x)" if median else "crashed")
+            best = None if None in times else min(times)
+            cells.append(f"{best * 1e6:,.1f} ({best / plain:.3f}x)" if best else "crashed")
         print(f"{workload:18}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
     for process in processes:
         process.communicate()
