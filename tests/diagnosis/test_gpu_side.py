@@ -28,6 +28,11 @@ def test_the_gpu_that_has_not_reached_the_collective_is_the_culprit():
     assert (verdict.cause, verdict.ranks, hang) == ("collective-stall", (2,), "stalled")
 
 
+def test_a_collective_that_no_gpu_has_reached_may_follow_a_long_kernel():
+    verdict, hang = job(*[issued(False)] * 3)
+    assert (verdict.confidence, hang) == ("possible", "suspected")
+
+
 @pytest.mark.parametrize(("started", "words"), [(True, "every GPU"), (None, "every rank")])
 def test_only_marks_show_that_every_gpu_has_reached_it(started, words):
     verdict, _ = job(*[issued(started)] * 3)

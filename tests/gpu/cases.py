@@ -28,6 +28,8 @@ class Case(NamedTuple):
 CASES = [
     *(Case(name, HEALTHY) for name in ("ddp", "compiled", "cuda_graph", "profiled")),
     *(Case(name, HEALTHY) for name in ("idle_server", "long_kernels", "hurried")),
+    Case("long_before_a_collective", HEALTHY),
+    Case("stuck_before_a_replay", BROKEN, "collective-stall", "hung", says="GPU of rank 1 never"),
     Case("fsdp2", HEALTHY, check=True),
     Case("mixed", HEALTHY, check=True),
     Case("absent_rank", BROKEN, "rank-absent", "hung", "time.sleep", "DDP"),

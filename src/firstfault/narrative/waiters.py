@@ -108,7 +108,8 @@ def places_of_waiting(case: Case) -> Iterator[RedHerring]:
             if any(spin in frame.function for frame in wait.frames[-3:]):
                 yield RedHerring(spin, "is only the driver spinning while it waits.")
     where = f"is only where {they} {agree(members, 'waits', 'wait')}"
-    yield RedHerring(text[0].upper() + text[1:], where + why)
+    is_code = text.split()[0].endswith("()")
+    yield RedHerring(text if is_code else text[0].upper() + text[1:], where + why)
     yield RedHerring(
         "100% GPU use", "is that same wait: an NCCL kernel spins until its peers join."
     )

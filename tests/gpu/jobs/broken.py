@@ -164,6 +164,19 @@ def mismatch_in_a_hurry():
     in_a_hurry(lambda x: dist.broadcast(x, src=0))
 
 
+def stuck_before_a_replay():
+    x = torch.ones(1024, device="cuda")
+    dist.all_reduce(x)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(x, dist.ReduceOp.MAX)
+    for step in range(5):
+        torch.cuda._sleep(10**12 if (rank, step) == (1, 3) else 1000)
+        graph.replay()
+        x.sum().item()
+
+
 if sys.argv[1] == "absent_without_counters":
     del dist.ProcessGroupNCCL.uid  # As the NCCL backend of torch 2.15 has none.
 rank, world = join()

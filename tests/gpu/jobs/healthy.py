@@ -135,6 +135,14 @@ def long_kernels():
     return torch.ones(1, device="cuda").item()
 
 
+def long_before_a_collective():
+    x = torch.ones(1, device="cuda")
+    dist.all_reduce(x)
+    torch.cuda._sleep((16 + 2 * rank) * 10**9)  # They end a second apart.
+    dist.all_reduce(x)
+    return x.item()
+
+
 rank, world = join()
 result = globals()[sys.argv[1]]()
 if rank == 0:

@@ -40,6 +40,10 @@ class Progress:
         # A long kernel of their own looks the same, unless they all wait while a few do not.
         await_a_few = self.wait_unrecorded and 0 < len(self.living) - len(on_gpu) <= len(on_gpu)
         self._may_compute = set() if await_a_few else on_gpu
+        # While no GPU has reached its next collective, nobody waits for anybody.
+        queues = (collectives.unfinished.get(process) for process in self.living)
+        if all(queue and queue[0].started is False for queue in queues):
+            self._may_compute = set(self.living)
 
     def quiet_s(self, process: Process) -> float:
         """For how long it has neither issued nor finished an operation."""

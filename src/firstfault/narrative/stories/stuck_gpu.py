@@ -21,8 +21,10 @@ def tell(fault: StuckGpu, case: Case) -> Story:
         details.append(f"{they} reached it, and {agree(ahead, 'waits', 'wait')} there")
     host = case.processes.host_of(lead)
     where = "" if host in (None, "localhost") else f" on {host}"
+    may_yet = case.progress.any_busy(behind) and not case.is_over
+    never = agree(behind, "has not yet", "have not yet") if may_yet else "never"
     return Story(
-        f"{gpus} never reached {name_meeting(case, meeting)}",
+        f"{gpus} {never} reached {name_meeting(case, meeting)}",
         details,
         [
             f"Look at the kernels that {who(case, [lead])} launched just before that: one loops, "

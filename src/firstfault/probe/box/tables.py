@@ -136,6 +136,7 @@ class Slot:
     work: Any = None
     future: Any = None
     nccl_seq = 0
+    stage = layout.QUEUED
     suspicion: dict[str, Any] | None = None
 
 
@@ -243,6 +244,11 @@ class Tables:
     def set_waiting(self, entry: Slot, waiting: int) -> None:
         if entry.open:
             entry.waiting = self._memory[entry.offset + layout.WAITING_BYTE] = waiting
+
+    def set_stage(self, entry: Slot, stage: int) -> None:
+        """A GPU that reaches an operation has made progress, and only now begins to wait."""
+        self.words[TOKEN] += stage > entry.stage
+        entry.stage = max(stage, entry.stage)
 
     def finish(self, entry: Slot, state: int = layout.DONE) -> None:
         if not entry.open:

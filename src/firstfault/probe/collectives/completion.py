@@ -16,7 +16,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any, Sequence
 
 from ..box import layout
-from ..box.layout import ASYNC, AWAITED, DONE, FAILED, NOT_AWAITED, TIMED_OUT, UNKNOWN_END
+from ..box.layout import ASYNC, AWAITED, DONE, FAILED, NOT_AWAITED, PASSED, TIMED_OUT, UNKNOWN_END
 from ..box.tables import MOST_UNCONFIRMED
 from ..torch_api import internals
 
@@ -204,7 +204,7 @@ class Completion:
         for entry in group.unconfirmed:
             if entry.future is None:
                 blocking.append(entry)
-                if not entry.plan.is_counted and marks and marks.is_passed(entry.serial):
+                if not entry.plan.is_counted and marks and marks.stage(entry.serial) == PASSED:
                     self._tables.finish(entry)
             elif entry.future.done():
                 state = _NCCL_RESULTS.get(int(entry.future.value()), FAILED)
@@ -214,6 +214,8 @@ class Completion:
                     blocking.clear()
                 self._tables.finish(entry, state)
         self._drop_finished(group)
+        if marks and group.unconfirmed:
+            self._tables.set_stage(group.unconfirmed[0], marks.stage(group.unconfirmed[0].serial))
 
     def _confirm_by_counter(self, group: GroupRow, completed: int | None) -> None:
         # Sends and receives are numbered apart but reported in the same counter, so only a number

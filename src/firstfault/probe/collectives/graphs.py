@@ -58,11 +58,13 @@ class Graphs:
 
     def _follow_replay(self) -> None:
         original, journal, contents = internals.Graph.replay, self._journal, self._contents
-        begin, end = journal.guarded(self._begin), self._end
+        begin, mark, end = journal.guarded(self._begin), self._mark_start, self._end
 
         def replay(self: Any) -> Any:
             known = None if journal.plans.captures else contents.get(id(self))
             entries = begin(known[1]) if known else None
+            if entries:
+                mark(entries)
             try:
                 return original(self)
             except BaseException as error:
@@ -82,6 +84,13 @@ class Graphs:
                 journal.settle(plan.group)
                 entries.append(journal.tables.issue_run(plan, count))
         return entries
+
+    def _mark_start(self, entries: list[Slot]) -> None:
+        try:
+            for entry in entries:
+                self._journal.mark_start(entry)
+        except Exception as problem:
+            self._journal.give_up(problem)
 
     def _end(self, entries: list[Slot]) -> None:
         journal = self._journal

@@ -106,8 +106,7 @@ class Journal:
         # Without the lock: a stuck GPU can block any call that queues work on it.
         if self.on_call is not None:
             self.on_call(call, args, plan)
-        if plan.on_our_gpu and self.gpu.marks is not None:
-            self.gpu.marks.before(entry.serial)
+        self.mark_start(entry)
         if not self.backlog.hurried or entry.seq % BURST_EVERY < BURST:
             entry.is_timed = True
             if plan.waiting == AWAITED and plan.group.batch is None:
@@ -147,6 +146,10 @@ class Journal:
                 self.stopwatch.stop((entry,))
             if entry.open and not plan.is_counted and group.batch is None:
                 self.mark_end(entry)
+
+    def mark_start(self, entry: Slot) -> None:
+        if entry.plan.on_our_gpu and self.gpu.marks is not None:
+            self.gpu.marks.before(entry.serial)
 
     def mark_end(self, entry: Slot) -> None:
         """For an operation on the current stream, whose end nothing else tells."""

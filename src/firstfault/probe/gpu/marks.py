@@ -35,5 +35,5 @@ class Marks:
         at, mark = serial % MAX_MARKS, serial << 2 & MARK_MASK
         return not self._write(self._stream(self._device), self._address + 4 * at, mark | PASSED, 0)
 
-    def is_passed(self, serial: int) -> bool:
-        return layout.stage_of(self._words[serial % MAX_MARKS], serial) == PASSED
+    def stage(self, serial: int) -> int:
+        return layout.stage_of(self._words[serial % MAX_MARKS], serial)

@@ -206,6 +206,8 @@ class _Tables:
             awaited = bool(waiting & layout.AWAITED)
         if state == layout.PENDING and (stage := self._stage_on_gpu(record.serial)):
             started, state = stage > layout.QUEUED, layout.DONE if stage == layout.PASSED else state
+            if flags & layout.IN_REPLAY and stage == layout.REACHED:
+                started = None  # It has begun the graph, whose own kernels may come first.
         operation = Operation(
             group=self.groups[record.group][0].name,
             name=layout.NAMES[record.name],
