@@ -91,6 +91,36 @@ def test_the_new_backend_s_exceptions(tmp_path, error, cause):
     assert verdict_on(tmp_path, raised(error)).cause == cause
 
 
+WATCHDOGS = [
+    HEADER.format(1) + "Aborting process on rank 1 due to error - nccl hit async error: ",
+    "[rank1]:[E301 10:00:00.000000000 ProcessGroupNCCL.cpp:1] [PG 0 Rank 1] Process group "
+    "watchdog thread terminated with exception: NCCL error in: ProcessGroupNCCL.cpp:1, ",
+]
+
+
+def ended(rank, code):
+    launcher = "E0301 10:00:02.000000 100 torch/distributed/elastic/multiprocessing/api.py:874]"
+    return (
+        f"{launcher} failed (exitcode: {code}) local_rank: {rank} (pid: 10{rank}) of binary: python"
+    )
+
+
+@pytest.mark.parametrize("watchdog", WATCHDOGS)
+@pytest.mark.parametrize(
+    "error",
+    ["unhandled system error", "internal error - please report this issue to the NCCL developers"],
+)
+class TestTheWatchdogAbortsOverAnErrorOfNccl:
+    def test_that_error_is_the_verdict(self, tmp_path, watchdog, error):
+        verdict = verdict_on(tmp_path, f"{watchdog}{error}\n{ended(1, -6)}")
+        assert (verdict.cause, verdict.ranks) == ("network", (1,))
+
+    @pytest.mark.parametrize("code", [-6, -11])
+    def test_another_rank_s_crash_still_explains_it(self, tmp_path, watchdog, error, code):
+        verdict = verdict_on(tmp_path, f"{watchdog}{error}\n{ended(2, code)}")
+        assert (verdict.cause, verdict.ranks) == ("native-crash", (2,))
+
+
 def test_a_kernel_s_fault_that_the_watchdog_meets_is_that_rank_s(tmp_path):
     lines = [
         "CUDA error during end event query: an illegal memory access was encountered",

@@ -8,7 +8,7 @@ from firstfault.diagnosis.case.course import LONGEST_TIMEOUT_S
 from firstfault.diagnosis.case.failures import Failure, find_failures
 from firstfault.diagnosis.case.fallout import Fallout
 from firstfault.diagnosis.case.messages import Remark
-from firstfault.diagnosis.case.processes import is_rank
+from firstfault.diagnosis.case.processes import fatal_signal, is_rank
 from firstfault.diagnosis.standing import Standing
 from firstfault.evidence import Exit, KernelFault, Watch
 
@@ -29,16 +29,38 @@ class Problem(NamedTuple):
 
 
 def find_problems(case: Case) -> list[Problem]:
-    fallout = Fallout(case)
-    alike: dict[Hashable, list[Failure]] = {}
-    for failure in find_failures(case):
+    fallout, ran_its_course = Fallout(case), _ran_its_course(case)
+    own = [
+        failure
+        for failure in find_failures(case)
         # Python never learns of a fault in its last kernels, but the driver does.
-        possible = case.course.exit_code != 0 or isinstance(failure.sign, KernelFault)
-        if possible and not fallout.includes(failure):
-            alike.setdefault(failure.likeness, []).append(failure)
-    ran_its_course = _ran_its_course(case)
+        if case.course.exit_code != 0 or isinstance(failure.sign, KernelFault)
+        if not fallout.includes(failure)
+    ]
+    alike: dict[Hashable, list[Failure]] = {}
+    for failure in _without_watchdogs_aborts(case, own, ran_its_course):
+        alike.setdefault(failure.likeness, []).append(failure)
     problems = [_join(case, failures, ran_its_course) for failures in alike.values()]
     return sorted(problems, key=lambda p: (p.outlived, p.lead.weight))[:MOST_PROBLEMS]
+
+
+def _without_watchdogs_aborts(
+    case: Case, failures: list[Failure], ran_its_course: bool
+) -> list[Failure]:
+    """A crash explains its peers' network errors, but a rank's own error explains its abort."""
+    erred = {
+        failure.process
+        for failure in failures
+        if failure.cause == "network" and not failure.is_survivable and is_rank(failure.process)
+        if not _is_outlived(case, failure, ran_its_course)
+    }
+    return [
+        f
+        for f in failures
+        if not (
+            f.process in erred and isinstance(f.sign, Exit) and fatal_signal(f.sign) == "SIGABRT"
+        )
+    ]
 
 
 def _join(case: Case, failures: list[Failure], ran_its_course: bool) -> Problem:
