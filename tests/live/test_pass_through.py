@@ -26,7 +26,12 @@ def test_the_exit_code_is_the_commands(run, code):
     "number", [signal.SIGKILL, signal.SIGINT, signal.SIGSEGV, signal.SIGPIPE, 40]
 )
 def test_death_by_a_signal_is_passed_on_as_such(run, number):
-    assert run(["sh", "-c", f"ulimit -c 0; kill -{int(number)} $$"]).wait() == -number
+    job = run(
+        ["sh", "-c", f"ulimit -c 0; kill -{int(number)} $$"],
+        # A shell ignores SIGINT for what it starts in the background, such as these tests.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert job.wait() == -number
 
 
 def test_input_output_arguments_and_descriptors_are_untouched(run):
