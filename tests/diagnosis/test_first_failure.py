@@ -1,3 +1,4 @@
+import pytest
 from facts import GLOO_TIMEOUT, PEER_CLOSED, blame, conclude, ended, inside, line, said, verdict
 
 import firstfault
@@ -192,3 +193,18 @@ def test_talk_of_a_timeout_after_a_lost_peer_does_not_hide_the_kill():
     lost = said(0, "NCCL WARN socketProgress: Connection closed by remote peer n2<400>", 5)
     echo = said(0, "Received a dump signal due to a collective timeout from this local rank", 9)
     assert blame(lost, echo, ended(1, signal="SIGKILL")) == ("killed", [1])
+
+
+@pytest.mark.parametrize(("at", "time"), [(None, 1.8e9), (50, 5 * 3600.0)])
+def test_an_exception_that_mentions_a_kernel_is_no_line_of_the_kernels_log(at, time):
+    error = said(1, "RuntimeError: bad kernel: too wide", at, line(19), time=time)
+    others = ended(1, code=1, time=0.0), ended(0, at=901, code=1, time=10 * 3600.0)
+    untimed = said(1, "RuntimeError: bad kernel: too wide", at, line(19))
+    assert verdict(error, *others) == verdict(untimed, *others)
+
+
+def test_a_recorded_time_is_not_compared_with_a_logs_clock():
+    xid = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
+    end = ended(0, code=1, time=3600.0)
+    timed, untimed = (said(1, xid, None, time=time) for time in (1.8e9, None))
+    assert verdict(timed, end) == verdict(untimed, end)

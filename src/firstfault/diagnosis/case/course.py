@@ -80,7 +80,7 @@ class Course:
 
     def distance_from_the_end(self, moment: Moment) -> float:
         """Seconds to the nearest logged sign of the job's failure. 0 where no clock tells."""
-        if moment.time is None:
+        if moment.time is None or not moment.cite.line:  # A record has Unix time, unlike a log.
             return 0
         gaps = (abs(time - moment.time) for time in self._times_of_the_end)
         return min((min(gap, abs(_YEAR_S - gap)) for gap in gaps), default=0)

@@ -47,7 +47,8 @@ class Remark(NamedTuple):
     @property
     def is_the_kernels(self) -> bool:
         """A kernel's log covers other jobs too, and may be in another time zone."""
-        return " kernel: " in self.outer.text or "NVRM: " in self.outer.text
+        text = self.outer.text
+        return not self.outer.exception and (" kernel: " in text or "NVRM: " in text)
 
     @property
     def was_caught(self) -> bool:
