@@ -42,6 +42,7 @@ from firstfault.evidence.ranks import MOST_RANKS, format_ranks, name_ranks, pack
 from firstfault.evidence.signals import CRASH_SIGNALS, signal_in_code, signal_name
 from firstfault.evidence.timing import Span, Spent, Timing
 from firstfault.evidence.values import BadSpell, LoggedValue, Replica, Sample, Values
+from firstfault.evidence.years import YEAR_S, nearest_difference
 
 __all__ = [
     "CRASH_SIGNALS",
@@ -52,6 +53,7 @@ __all__ = [
     "POINT_TO_POINT",
     "SETTLED_S",
     "UNNAMED_GROUP",
+    "YEAR_S",
     "BadSpell",
     "Cite",
     "Condition",
@@ -101,6 +103,7 @@ __all__ = [
     "format_ranks",
     "merge",
     "name_ranks",
+    "nearest_difference",
     "pack_ranks",
     "queues_on_gpu",
     "runs_on_host",

@@ -5,7 +5,7 @@ from functools import cached_property
 from firstfault.diagnosis.case.messages import VICTIM_KINDS, Remark
 from firstfault.diagnosis.case.moment import Moment
 from firstfault.diagnosis.case.processes import Process, Processes, is_clean, is_rank
-from firstfault.evidence import Cite, Evidence
+from firstfault.evidence import Cite, Evidence, nearest_difference
 
 TRAILING_LINES = 15
 """Ranks print side by side, so this much of their routine output may trail any line."""
@@ -19,7 +19,6 @@ CLOSING_LINES = 40
 """A table of metrics, and what libraries print as they exit. More may be the next phase."""
 LONGEST_TIMEOUT_S = 2 * 3600
 """Few jobs wait longer for a failed peer."""
-_YEAR_S = 366 * 86400
 
 
 class Course:
@@ -82,8 +81,8 @@ class Course:
         """Seconds to the nearest logged sign of the job's failure. 0 where no clock tells."""
         if moment.time is None or not moment.cite.line:  # A record has Unix time, unlike a log.
             return 0
-        gaps = (abs(time - moment.time) for time in self._times_of_the_end)
-        return min((min(gap, abs(_YEAR_S - gap)) for gap in gaps), default=0)
+        gaps = (nearest_difference(time - moment.time) for time in self._times_of_the_end)
+        return min(map(abs, gaps), default=0)
 
     @cached_property
     def _times_of_the_end(self) -> tuple[float, ...]:

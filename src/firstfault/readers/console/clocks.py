@@ -7,10 +7,10 @@ time here counts from the start of an unnamed leap year, and is no Unix time.
 import re
 from itertools import accumulate
 
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _DAYS_BEFORE = (0, *accumulate((31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30)))
 _STAMP = re.compile(r"(?:\d{4}[-/])?(\d\d)[-/](\d\d)(?:/\d{2,4})?[ T_](\d\d:\d\d:\d\d)([.,]\d+)?")
-_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
-_WORDED_STAMP = re.compile(rf"({_MONTHS.replace(' ', '|')}) ([ \d]\d) (\d\d:\d\d:\d\d)")
+_WORDED_STAMP = re.compile(rf"({'|'.join(MONTHS)}) ([ \d]\d) (\d\d:\d\d:\d\d)")
 
 
 def seconds(month: int, day: int, clock: str, fraction: str | None = None) -> float | None:
@@ -31,5 +31,5 @@ def read_time(text: str) -> float | None:
 def read_kernel_time(text: str) -> float | None:
     """Of a line of syslog, journalctl or `dmesg -T`."""
     if found := _WORDED_STAMP.search(text, 0, 24):
-        return seconds(_MONTHS.split().index(found[1]) + 1, int(found[2]), found[3])
+        return seconds(MONTHS.index(found[1]) + 1, int(found[2]), found[3])
     return read_time(text[:32])

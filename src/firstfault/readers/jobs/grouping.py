@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import pairwise
 from typing import get_args
 
+from firstfault.evidence import YEAR_S
 from firstfault.readers.jobs.group import Group, Trait
 from firstfault.readers.jobs.labels import words_of
-from firstfault.readers.jobs.marks import YEAR_S
 from firstfault.readers.jobs.ordering import newest_first
 from firstfault.readers.jobs.spans import START_UP_S
 

@@ -8,16 +8,14 @@ from typing import NamedTuple
 from firstfault.evidence import short_host
 from firstfault.readers.console import job_ids
 from firstfault.readers.console.attempts import REQUEUED
-from firstfault.readers.console.clocks import seconds
+from firstfault.readers.console.clocks import MONTHS, seconds
 from firstfault.readers.console.search import LineSearch
 from firstfault.readers.excerpt import Line
 from firstfault.readers.jobs.nodes import read_hosts
 
-YEAR_S = 366 * 86400
 WANDB_RUN = re.compile(r"\brun-\d{8}_\d{6}-[\w-]+")
 
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})"
+_MONTH = rf"(?P<month>{'|'.join(MONTHS)})"
 _CLOCK = r"(?P<clock>\d\d:\d\d:\d\d)(?: (?P<half>[AP]M))?"
 _YEAR = r"(?P<year>20\d\d)"
 _DATES = tuple(
@@ -91,7 +89,7 @@ def _stamp(line: Line) -> Stamp | None:
             month, (hour, minute, second) = found["month"], map(int, found["clock"].split(":"))
             if found["half"]:
                 hour = hour % 12 + 12 * (found["half"] == "PM")
-            number = int(month) if month.isdecimal() else _MONTHS.index(month) + 1
+            number = int(month) if month.isdecimal() else MONTHS.index(month) + 1
             stamp = stamp_of(int(found["year"]), number, int(found["day"]), hour, minute, second)
             return stamp and stamp._replace(line=line.number)
     return None if line.time is None else Stamp(line.time, None, line.number)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from firstfault.readers.jobs.marks import YEAR_S, Stamp, stamp_at
+from firstfault.evidence import YEAR_S, nearest_difference
+from firstfault.readers.jobs.marks import Stamp, stamp_at
 
 START_UP_S = 600
 """The processes of one job start within this time of one another."""
@@ -32,7 +33,7 @@ class Span(NamedTuple):
     def gap_to(self, other: "Span") -> float:
         """From the end of this one to the start of `other`."""
         gap = other.first - self.last
-        return gap if self.dated and other.dated else _nearest(gap)
+        return gap if self.dated and other.dated else nearest_difference(gap)
 
     def meets(self, other: "Span") -> bool:
         """Whether they overlap. Midnight is a date without a time, and shows nothing."""
@@ -65,12 +66,7 @@ def span_of(stamps: Sequence[Stamp], modified: float, near: Stamp | None = None)
         written = stamp_at(modified)
         year = (written.year or 0) - (anchor.seconds > written.seconds + _DAY_S)
     times = [
-        year * YEAR_S + anchor.seconds + _nearest(stamp.seconds - anchor.seconds)
+        year * YEAR_S + anchor.seconds + nearest_difference(stamp.seconds - anchor.seconds)
         for stamp in stamps
     ]
     return Span(min(times), max(times), anchor.year is not None)
-
-
-def _nearest(difference: float) -> float:
-    """Of the differences that an unknown year allows."""
-    return (difference + YEAR_S / 2) % YEAR_S - YEAR_S / 2
