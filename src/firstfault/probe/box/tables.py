@@ -142,7 +142,7 @@ class Slot:
 
 class Tables:
     def __init__(self, box: BlackBox) -> None:
-        self._box, self._memory, self.words = box, box.memory, box.words
+        self._box, self._memory, self._words = box, box.memory, box.words
         self.serial = 0
         self._open: dict[int, Slot] = {}
         self._free: list[int] = []
@@ -154,7 +154,7 @@ class Tables:
         self, about: dict[str, Any], members: Sequence[int], rank: int
     ) -> GroupRow | None:
         """None if too many groups are alive."""
-        used = self.words[layout.GROUPS_USED]
+        used = self._words[layout.GROUPS_USED]
         if used < layout.MAX_GROUPS:
             offset = layout.GROUPS_AT + used * layout.GROUP_SIZE
         elif self._retired:
@@ -173,7 +173,7 @@ class Tables:
         about = {**about, "id": self._groups_made, "rank": rank}
         if not self._box.write(slate, {**about, "members": runs_of(members)}):
             self._box.write(slate, about)
-        self.words[layout.GROUPS_USED] = min(used + 1, layout.MAX_GROUPS)
+        self._words[layout.GROUPS_USED] = min(used + 1, layout.MAX_GROUPS)
         return GroupRow(self._groups_made, offset, members, rank)
 
     def retire_group(self, group: GroupRow) -> None:
@@ -190,10 +190,10 @@ class Tables:
     def set_latest(self, group: GroupRow, state: int) -> None:
         if group.latest_at:
             self._memory[group.latest_at + STATE_BYTE] = state
-            self.words[TOKEN] += 1
+            self._words[TOKEN] += 1
 
     def issue(self, plan: Plan) -> Slot:
-        words, group, counter = self.words, plan.group, plan.counter
+        words, group, counter = self._words, plan.group, plan.counter
         serial = self.serial = self.serial + 1
         if plan.is_transfer:
             counter = counter or self._transfer_counter(plan)
@@ -209,14 +209,14 @@ class Tables:
         return entry
 
     def tally(self, plan: Plan, seq: int) -> None:
-        words, counter = self.words, plan.counter
+        words, counter = self._words, plan.counter
         words[counter + 1] = (words[counter + 1] + seq) & SUM_MASK
         words[counter] += 1
 
     def record(self, plan: Plan, seq: int, serial: int) -> Slot:
         offset = self._take_slot()
         _pack(self._memory, offset, serial, seq, plan.fields, serial * 31 + seq + plan.seal)
-        self.words[TOKEN] += 1
+        self._words[TOKEN] += 1
         entry = self._open[offset] = Slot()
         entry.plan = plan
         entry.offset = offset
@@ -234,12 +234,12 @@ class Tables:
 
     def skip(self, group: GroupRow, count: int) -> None:
         """For collectives that get a position and no record."""
-        group.issued = self.words[group.word] = group.issued + count
-        self.words[TOKEN] += 1
+        group.issued = self._words[group.word] = group.issued + count
+        self._words[TOKEN] += 1
         self.note_gaps(group)
 
     def note_gaps(self, group: GroupRow) -> None:
-        self.words[group.word + 2] = 1
+        self._words[group.word + 2] = 1
 
     def set_waiting(self, entry: Slot, waiting: int) -> None:
         if entry.open:
@@ -247,7 +247,7 @@ class Tables:
 
     def set_stage(self, entry: Slot, stage: int) -> None:
         """A GPU that reaches an operation has made progress, and only now begins to wait."""
-        self.words[TOKEN] += stage > entry.stage
+        self._words[TOKEN] += stage > entry.stage
         entry.stage = max(stage, entry.stage)
 
     def finish(self, entry: Slot, state: int = layout.DONE) -> None:
@@ -255,7 +255,7 @@ class Tables:
             return
         entry.open = False
         entry.future = entry.work = None
-        group, words = entry.plan.group, self.words
+        group, words = entry.plan.group, self._words
         del self._open[entry.offset]
         self._memory[entry.offset + STATE_BYTE] = state
         if state == DONE and not entry.plan.is_transfer and entry.seq > words[group.word + 1]:
@@ -266,11 +266,11 @@ class Tables:
             self._release(heappop(group.finished)[1])
 
     def last_finished(self, group: GroupRow) -> int:
-        return int(self.words[group.word + 1])
+        return int(self._words[group.word + 1])
 
     def withdraw(self, entry: Slot) -> None:
         """torch refused the call, so it takes no position."""
-        plan, words = entry.plan, self.words
+        plan, words = entry.plan, self._words
         if not entry.open or not (plan.is_transfer or entry.seq == plan.group.issued):
             self.finish(entry, layout.FAILED)
             return
@@ -291,9 +291,9 @@ class Tables:
     def _take_slot(self) -> int:
         if self._free:
             return self._free.pop()
-        used = self.words[layout.OPERATIONS_USED]
+        used = self._words[layout.OPERATIONS_USED]
         if used < layout.MAX_OPERATIONS:
-            self.words[layout.OPERATIONS_USED] = used + 1
+            self._words[layout.OPERATIONS_USED] = used + 1
             return layout.OPERATIONS_AT + used * _OPERATION_SIZE
         # More are open than a GPU can queue, so the oldest has most likely finished unseen.
         oldest = self._open.pop(next(iter(self._open)))
@@ -304,23 +304,23 @@ class Tables:
     def _tally_counter(self, plan: Plan, first: int) -> int:
         record = self._memory[first : first + _OPERATION_SIZE]
         plan.counter = self._counters.get(plan.counted_as, 0)
-        used = self.words[layout.TALLIES_USED]
+        used = self._words[layout.TALLIES_USED]
         if not plan.counter and used < layout.MAX_TALLIES:
             offset = layout.TALLIES_AT + used * layout.TALLY_SIZE
             plan.counter = self._counters[plan.counted_as] = (offset + _OPERATION_SIZE) // 8
-            self.words[layout.TALLIES_USED] = used + 1
-        if plan.counter and not self.words[plan.counter]:
+            self._words[layout.TALLIES_USED] = used + 1
+        if plan.counter and not self._words[plan.counter]:
             self._memory[8 * plan.counter - _OPERATION_SIZE : 8 * plan.counter] = record
         return plan.counter
 
     def _transfer_counter(self, plan: Plan) -> int:
         plan.counter = self._counters.get(plan.counted_as, 0)
-        used = self.words[layout.TRANSFERS_USED]
+        used = self._words[layout.TRANSFERS_USED]
         if not plan.counter and used < layout.MAX_TRANSFERS:
             offset = layout.TRANSFERS_AT + used * layout.TRANSFER.size
             layout.TRANSFER.pack_into(self._memory, offset, 0, *plan.counted_as)
             plan.counter = self._counters[plan.counted_as] = offset // 8
-            self.words[layout.TRANSFERS_USED] = used + 1
+            self._words[layout.TRANSFERS_USED] = used + 1
         return plan.counter
 
 

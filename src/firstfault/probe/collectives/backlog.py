@@ -13,6 +13,7 @@ from .stopwatch import BURST, BURST_EVERY
 
 if TYPE_CHECKING:
     from ..box.tables import GroupRow, Plan, Slot, Tables
+    from ..box.writer import BlackBox
     from ..gpu.side import GpuSide
     from .completion import Completion
 
@@ -21,7 +22,7 @@ _HURRIED, _RUSHED = 100, 600
 
 
 class Backlog:
-    def __init__(self, tables: Tables, completion: Completion, gpu: GpuSide) -> None:
+    def __init__(self, box: BlackBox, tables: Tables, completion: Completion, gpu: GpuSide) -> None:
         self.hurried = False
         """Operations come so fast that only some are timed, and most are only counted."""
         self.is_unhooked = False
@@ -31,7 +32,7 @@ class Backlog:
         self._rushed = False
         """They come so fast that an NCCL call gets nothing but its position."""
         self._ticked_at = 0
-        self._tables, self._words, self._completion = tables, tables.words, completion
+        self._tables, self._words, self._completion = tables, box.words, completion
         self._gpu = gpu
 
     def tick(self) -> bool:

@@ -41,7 +41,7 @@ class Journal:
         self.groups = Groups(self.tables)
         self.plans = Plans(box, self.gpu)
         self.completion = Completion(self.tables, self.gpu)
-        self.backlog = Backlog(self.tables, self.completion, self.gpu)
+        self.backlog = Backlog(box, self.tables, self.completion, self.gpu)
         self.stopwatch = Stopwatch(box, self.gpu, self.lock)
         self.violations = Violations(box)
         self.races: Races | None = None
