@@ -69,7 +69,7 @@ class LocalRanks:
         if self.roster.is_ambiguous:
             stderr.warn_once("jobs", "this command runs several jobs at once; watching the first")
         quiet = self._quiet(_QUIET_S)
-        self._notice_resumption(quiet)
+        self._notice_resumption()
         for rank in self.roster.ranks:
             self._strides[rank.pid].note(rank.pulse.steps, self._clock.now())
         self._waiting = {rank: rank.moved_at for rank in quiet if rank.is_pending}
@@ -118,11 +118,14 @@ class LocalRanks:
         # Reading stacks takes a while. The boxes come last, and any movement voids a stack.
         recorded = [rank.recorded(afresh=True) for rank in self.roster.ranks]
         self.roster.update_pulses()
-        moved = {rank.who.rank for rank in self.roster.ranks if rank.read_at < rank.moved_at}
         living = [rank for rank in self.roster.ranks if rank.is_alive]
+        states = tuple(map(self._state_of, living))
+        if self._notice_resumption():  # Or some would seem awake, and stalled all that while.
+            states = tuple(map(self._state_of, living))
+        moved = {rank.who.rank for rank in self.roster.ranks if rank.read_at < rank.moved_at}
         observed = Evidence(
             stacks=tuple(stack for stack in stacks if stack.who.rank not in moved),
-            states=tuple(map(self._state_of, living)),
+            states=states,
         )
         observed = replace(observed, lock_waits=lock_waits(observed.stacks, source))
         evidence = merge([self.introductions(), *recorded, observed])
@@ -179,13 +182,17 @@ class LocalRanks:
             self._company = now, self.are_whole_job or has_company()
         return not self._company[1]
 
-    def _notice_resumption(self, quiet: Sequence[RecordedRank]) -> None:
-        stopped = {rank.pid for rank in quiet if rank.state == "stopped"}
-        if self.is_resumed or (self._stopped - stopped) & {rank.pid for rank in quiet}:
+    def _notice_resumption(self) -> bool:
+        """Restarts every clock if the job, or a rank that was stopped, has gone on."""
+        stopped = {rank.pid for rank in self._quiet(_QUIET_S) if rank.state == "stopped"}
+        gone_on = (rank for rank in self.roster.ranks if rank.pid in self._stopped - stopped)
+        resumed = self.is_resumed or any(r.is_alive and r.state != "stopped" for r in gone_on)
+        if resumed:
             for rank in self.roster.ranks:
                 rank.note_movement()
                 self._strides[rank.pid].restart_clock(self._clock.now())
         self._stopped, self.is_resumed = stopped, False
+        return resumed
 
     def _is_due(self, rank: RecordedRank, urgent: bool) -> bool:
         last = rank.spell.sampled_at
