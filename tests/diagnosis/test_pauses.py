@@ -102,3 +102,21 @@ def test_a_locks_holder_is_named_with_no_collective_pending_but_only_the_limit_e
     assert conclude(watched(), *ranks).answer.verdict.ranks == (1,)
     assert judge(*ranks) == ("rank-absent", "running", "suspected")
     assert judge(*ranks, max_pause_s=99) == ("rank-absent", "hung", "overrun")
+
+
+def one_in_a_barrier(state):
+    return [
+        records(0, op("barrier", 5, is_async=False), groups=PAIR),
+        alive(0, inside("barrier"), quiet=100, state=state),
+        records(1, op("all_reduce", 4, "done"), groups=PAIR),
+        alive(1, line(17), quiet=100, state="stopped"),
+    ]
+
+
+@pytest.mark.parametrize("ranks", [both(STARVED, state="stopped"), one_in_a_barrier("stopped")])
+def test_a_job_that_is_suspended_as_a_whole_has_no_fault(ranks):
+    assert judge(*ranks, max_pause_s=50) == ("none", "running", None)
+
+
+def test_a_rank_that_alone_is_stopped_is_absent():
+    assert judge(*one_in_a_barrier("asleep")) == ("rank-absent", "hung", "stalled")

@@ -62,7 +62,7 @@ def test_a_job_that_is_suspended_and_resumed_is_no_hang(run):
     everyone = job.processes()
     ranks = [process for process in everyone if "RANK" in process.environ()]
     for suspended in (everyone, ranks):
-        for number, pause_s in ((signal.SIGSTOP, 6), (signal.SIGCONT, 2)):
+        for number, pause_s in ((signal.SIGSTOP, 7), (signal.SIGCONT, 2)):
             for process in suspended:
                 process.send_signal(number)
             time.sleep(pause_s)

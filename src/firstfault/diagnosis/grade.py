@@ -66,14 +66,18 @@ def _is_past_the_limit(fault: Fault, case: Case) -> bool:
 def worth_weighing(faults: Iterable[Fault], case: Case) -> list[Fault]:
     """Without the waits that are still too young to tell from ordinary ones."""
     grips = {fault: grip(fault, case) for fault in faults}
-    ripe = (f for f in grips if f.kind != "wait" or f.overdue or grips[f] == Grip.PROVEN)
+    # A wait does not age while the whole job is suspended.
+    ages = not (
+        _are_all_stopped(case) and len(case.progress.living) >= max(1, case.processes.world)
+    )
+    ripe = (f for f in grips if f.kind != "wait" or (f.overdue and ages) or grips[f] == Grip.PROVEN)
     # Of equals, the verdict must be the one for which the job may be ended.
     return sorted(ripe, key=lambda f: -grips[f] if f.standing == Standing.SHOWN_WAIT else 0)
 
 
 def hang(choice: Choice, case: Case) -> Hang | None:
     # A job that was suspended as a whole is not hung.
-    if all(state.state == "stopped" for state in case.progress.living.values()):
+    if _are_all_stopped(case):
         return None
     names: dict[Grip, Hang] = {
         Grip.PROVEN: "proven",
@@ -82,6 +86,10 @@ def hang(choice: Choice, case: Case) -> Hang | None:
     }
     firmest = _firmest(choice, case)
     return None if firmest == Grip.NONE else names.get(firmest, "suspected")
+
+
+def _are_all_stopped(case: Case) -> bool:
+    return all(state.state == "stopped" for state in case.progress.living.values())
 
 
 def _firmest(choice: Choice, case: Case) -> Grip:
