@@ -1,10 +1,11 @@
 """What the in-rank recorder costs, beside the plain job and TORCH_DISTRIBUTED_DEBUG=DETAIL.
 
-    python benchmarks/recorder_cost.py [ROUNDS [WORKLOAD ...]]
+    python benchmarks/recorder_cost.py [RUNS [WORKLOAD ...]]
 
 One rank, on NCCL where there is a GPU and on Gloo otherwise. The variants are live processes that
-take turns, so that all of them meet the same machine. Each figure is the mean time in its
-fastest turn, since whatever else runs on the machine only adds time.
+take turns, so that all of them meet the same machine. A process counts with its fastest turn, since
+whatever else runs only adds time. Equal processes still differ, so each run starts new ones, and
+the table gives the median run, then the least and the most that a variant took against plain.
 """
 
 import os
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from statistics import median
 
 WORKLOADS = (
     "all_reduce",
@@ -29,6 +31,7 @@ WORKLOADS = (
 SETTLE_S, TIMED_S = 0.42, 0.15
 """A turn is timed only once the recorder has noticed its pace."""
 PAUSE_S = 0.004
+TURNS = 3
 
 
 def make_workload(name, device):
@@ -133,8 +136,9 @@ def serve():
         if name not in workloads:
             os.sched_setaffinity(0, cores)
             workloads[name] = make_workload(name, device)
-        else:  # Cores differ in speed. Threads that a workload's first turn started stay free.
-            os.sched_setaffinity(0, {max(cores)})
+            workloads[name]()
+        # Cores differ in speed. Threads that a workload's first repetition started stay free.
+        os.sched_setaffinity(0, {max(cores)})
         repeat_for(SETTLE_S, workloads[name])
         drain()
         start = time.perf_counter()
@@ -154,7 +158,8 @@ def take_turn(process, workload):
     return next((float(line.split()[1]) for line in replies), None)
 
 
-def compare(rounds, workloads, boxes):
+def run(workloads, boxes):
+    """By workload and variant, the fastest turn, or None after a crash."""
     from firstfault.probe.launch import job_environment
 
     base = {**os.environ, "RANK": "0", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -167,18 +172,31 @@ def compare(rounds, workloads, boxes):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     command = [sys.executable, __file__, "serve"]
     processes = [subprocess.Popen(command, env=e, text=True, **pipes) for e in variants.values()]
-    print(f"{'microseconds':18}" + "".join(f"{name:>22}" for name in variants))
+    fastest = {}
     for workload in workloads:
-        turns = [[take_turn(each, workload) for each in processes] for _ in range(rounds + 1)]
-        columns = list(zip(*turns[1:], strict=True))
-        plain = min(columns[0])
-        cells = []
-        for times in columns:
-            best = None if None in times else min(times)
-            cells.append(f"{best * 1e6:,.1f} ({best / plain:.3f}x)" if best else "crashed")
-        print(f"{workload:18}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
+        turns = [[take_turn(each, workload) for each in processes] for _ in range(TURNS)]
+        columns = zip(variants, zip(*turns, strict=True), strict=True)
+        fastest[workload] = {name: None if None in times else min(times) for name, times in columns}
     for process in processes:
         process.communicate()
+    return fastest
+
+
+def describe(times, plain):
+    if None in times:
+        return "crashed"
+    ratios = [each / base for each, base in zip(times, plain, strict=True)]
+    spread = "" if times == plain else f" ({min(ratios):.2f}x to {max(ratios):.2f}x)"
+    return f"{median(times) * 1e6:,.1f}{spread}"
+
+
+def compare(count, workloads, boxes):
+    runs = [run(workloads, boxes) for _ in range(count)]
+    variants = list(runs[0][workloads[0]])
+    print(f"{'microseconds':18}" + "".join(f"{name:>28}" for name in variants))
+    for workload in workloads:
+        columns = [[each[workload][name] for each in runs] for name in variants]
+        print(f"{workload:18}" + "".join(f"{describe(each, columns[0]):>28}" for each in columns))
 
 
 if __name__ == "__main__":
@@ -186,4 +204,4 @@ if __name__ == "__main__":
         serve()
     else:
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-            compare(int(sys.argv[1]) if sys.argv[1:] else 11, sys.argv[2:] or WORKLOADS, folder)
+            compare(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or WORKLOADS, folder)
