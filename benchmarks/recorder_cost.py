@@ -190,13 +190,20 @@ def describe(times, plain):
     return f"{median(times) * 1e6:,.1f}{spread}"
 
 
-def compare(count, workloads, boxes):
-    runs = [run(workloads, boxes) for _ in range(count)]
-    variants = list(runs[0][workloads[0]])
-    print(f"{'microseconds':18}" + "".join(f"{name:>28}" for name in variants))
-    for workload in workloads:
+def print_table(runs):
+    variants = list(next(iter(runs[0].values())))
+    print(f"{f'run {len(runs)}, in us':18}" + "".join(f"{name:>30}" for name in variants))
+    for workload in runs[0]:
         columns = [[each[workload][name] for each in runs] for name in variants]
-        print(f"{workload:18}" + "".join(f"{describe(each, columns[0]):>28}" for each in columns))
+        cells = "".join(f"{describe(each, columns[0]):>30}" for each in columns)
+        print(f"{workload:18}{cells}", flush=True)
+
+
+def compare(count, workloads, boxes):
+    runs = []
+    for _ in range(count):
+        runs.append(run(workloads, boxes))
+        print_table(runs)  # A run takes minutes, so what is known so far is shown.
 
 
 if __name__ == "__main__":
@@ -204,4 +211,4 @@ if __name__ == "__main__":
         serve()
     else:
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-            compare(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or WORKLOADS, folder)
+            compare(int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:] or WORKLOADS, folder)
