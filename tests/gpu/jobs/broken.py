@@ -7,7 +7,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from shared import join, network, train
+from shared import capturing, join, network, train
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
@@ -110,10 +110,7 @@ def async_race():
 
 def absent_from_a_replay():
     x = torch.ones(1024, device="cuda")
-    dist.all_reduce(x)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capturing(x) as graph:
         for _ in range(3):
             dist.all_reduce(x, dist.ReduceOp.MAX)
     for step in range(5):
@@ -166,10 +163,7 @@ def mismatch_in_a_hurry():
 
 def stuck_before_a_replay():
     x = torch.ones(1024, device="cuda")
-    dist.all_reduce(x)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capturing(x) as graph:
         dist.all_reduce(x, dist.ReduceOp.MAX)
     for step in range(5):
         torch.cuda._sleep(10**12 if (rank, step) == (1, 3) else 1000)

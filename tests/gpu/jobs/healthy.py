@@ -8,7 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from shared import join, network, train
+from shared import capturing, join, network, train
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
@@ -37,10 +37,7 @@ def compiled():
 
 def cuda_graph():
     x = torch.ones(64, device="cuda")
-    dist.all_reduce(x)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capturing(x) as graph:
         dist.all_reduce(x)
         time.sleep(1)  # A CUDA call from any other thread would now spoil the capture.
         dist.all_reduce(x.div_(9), async_op=True).wait()
@@ -114,10 +111,7 @@ def hurried():
 
 def idle_server():
     x = torch.ones(4, device="cuda")
-    dist.all_reduce(x)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capturing(x) as graph:
         dist.all_reduce(x)
     requests = queue.Queue()
     for delay in (0, 9):

@@ -1,6 +1,7 @@
 """What the GPU jobs have in common. Their ranks share one GPU, by posing as different hosts."""
 
 import os
+from contextlib import contextmanager
 from datetime import timedelta
 
 import torch
@@ -15,6 +16,15 @@ def join():
     dist.init_process_group("nccl", timeout=timeout)
     torch.manual_seed(0)
     return rank, dist.get_world_size()
+
+
+@contextmanager
+def capturing(tensor):
+    dist.all_reduce(tensor)  # NCCL connects at its first call, which a graph cannot hold.
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        yield graph
 
 
 def network():
